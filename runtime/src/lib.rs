@@ -128,7 +128,7 @@ pub mod internal {
         bounded, keeps_of, overwrites, skips_backlog, state_traits_of, with_spec,
     };
     pub use crate::collector::has_ended;
-    pub use crate::context::{can_resume, is_local_run};
+    pub use crate::context::{can_resume, is_local_run, keeps_order};
     pub use crate::engine::transport::bulletins::{post_bulletin, read_bulletin, remote_tasks};
     pub use crate::host::{HostLaunch, HostSite, add_hosted};
     pub use crate::net::owner::{check_caller, check_listener};

@@ -203,12 +203,12 @@ impl<'a> Known<'a> {
                 return Ok(None);
             }
             Verdict::Sequel(original) => {
-                let Position { name, fingerprint, records, mark, seam, .. } = original.clone();
+                let Position { name, fingerprint, records, mark, seam, done, .. } = original.clone();
                 tracing::info!(
                     "{file} starts as a copy of {name}, and is read after line {}",
                     mark.line
                 );
-                Position { fingerprint, records, mark, seam, ..start }
+                Position { fingerprint, records, mark, seam, done, ..start }
             }
             Verdict::Edition { fingerprint, repeats, is_revision: true } => {
                 let cause = format!(

@@ -17,7 +17,8 @@ use super::listing::{self, Candidate, Entry, Relevance, Wanted};
 use super::notice::Notice;
 use super::paths::unreadable;
 use super::position::{Ending, Position, Restored, Role};
-use super::settings::Settings;
+use super::settings::{GROUPS, Settings};
+use super::sharing::{self, Share};
 use super::split::{Outlived, Presence, SETTLING, Split};
 use super::succession::{self, Foreign, Outdated};
 use super::{FileStart, v1};
@@ -51,10 +52,10 @@ impl Catalog {
         let (start, positions) = match restored {
             Restored::Nothing => (Start::Fresh, Vec::new()),
             Restored::V1(stored) => (Start::FromV1(stored), Vec::new()),
-            Restored::Positions(positions) => (Start::Resumed, positions),
+            Restored::Positions(positions) => (Start::Resumed, sharing::restore(positions, settings)),
         };
         let (own, foreign): (Vec<_>, Vec<_>) =
-            positions.into_iter().partition(|it| settings.owns(&it.keys));
+            positions.into_iter().partition(|it| settings.owns(&it.keys) || it.is_helpers());
         let split = |position: Position| {
             let path = settings.paths.path(&position.name);
             Split::new(position, path)
@@ -87,10 +88,12 @@ impl Catalog {
         self.limit_hashes(settings);
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for split in &self.splits {
-            groups
-                .entry(settings.group(&split.position.keys))
-                .or_default()
-                .push(split.acked_position());
+            // The owner of a shared file stores its position under the file's own group.
+            let group = match split.position.is_helpers() {
+                true => GROUPS + settings.task,
+                false => settings.group(&split.position.keys),
+            };
+            groups.entry(group).or_default().push(split.acked_position());
         }
         groups
     }
@@ -99,6 +102,7 @@ impl Catalog {
     pub fn scan(&mut self, settings: &Settings, now: Duration) -> Result<Vec<Split>, String> {
         let mut entries = self.list(settings)?;
         let names: HashSet<String> = entries.iter().map(|entry| entry.name.clone()).collect();
+        let total_bytes = entries.iter().map(|entry| entry.stamp.size).sum();
         let lost = self.count_lost();
         let mut outdated = Outdated::new(&self.splits, &self.foreign, settings);
         if self.start.is_some() {
@@ -118,9 +122,18 @@ impl Catalog {
             admitted = stored.migrate(&mut candidates, settings, &mut self.notices)?;
         }
         succession::locate(&mut self.foreign, &candidates, settings);
+        let shared = self.new_shares(&candidates, total_bytes, settings);
         candidates.retain(|candidate| settings.owns(&candidate.keys));
         let candidates = self.recover(candidates, &outdated, &scan);
         admitted.extend(self.admit(candidates, &scan));
+        for position in shared {
+            if position.is_helpers() {
+                let path = settings.paths.path(&position.name);
+                admitted.push(Split::new(position, path));
+            } else if let Some(own) = admitted.iter_mut().find(|it| it.position.name == position.name) {
+                own.position.share = position.share;
+            }
+        }
         self.splits.extend(admitted);
         if self.start.take().is_some() {
             self.review_restored(&names, settings);
@@ -128,6 +141,23 @@ impl Catalog {
         self.note_rotations(&names, settings, now);
         self.limit_hashes(settings);
         Ok(self.forget(settings, now))
+    }
+
+    /// The first positions of the new files of which this task has a share.
+    fn new_shares(
+        &self,
+        candidates: &[Candidate],
+        total_bytes: u64,
+        settings: &Settings,
+    ) -> Vec<Position> {
+        let is_opening = matches!(self.start, Some(Start::Fresh | Start::Resumed));
+        let own = self.splits.iter().map(|split| &split.position);
+        let known = own.chain(self.foreign.iter().map(|it| &it.position));
+        let is_shared = |candidate: &&Candidate| {
+            is_opening && sharing::is_shared(candidate, total_bytes, known.clone(), settings)
+        };
+        let with_share = |start| Some(Position { share: Some(Share::of(&start, settings)?), ..start });
+        candidates.iter().filter(is_shared).map(Candidate::start).filter_map(with_share).collect()
     }
 
     fn count_lost(&self) -> usize {
@@ -342,7 +372,12 @@ impl Catalog {
         for edition in admitted.iter().filter(|split| !split.position.repeats.is_empty()) {
             let replaced =
                 self.splits.iter_mut().filter(|it| it.position.name == edition.position.name);
-            replaced.for_each(Split::give_up);
+            for old in replaced {
+                if old.presence != Presence::Gone && old.position.is_scattered() {
+                    self.notices.push(Notice::scattered(&old.path, old.position.mark));
+                }
+                old.give_up();
+            }
         }
         admitted
     }

@@ -23,6 +23,7 @@ pub mod progress;
 pub mod replay;
 mod rotation;
 mod settings;
+mod sharing;
 mod split;
 mod spout;
 mod stdin;

@@ -12,6 +12,17 @@ pub enum Notice {
 }
 
 impl Notice {
+    /// For a file that was replaced by a new edition while several tasks had read parts of it.
+    pub fn scattered(path: &Path, mark: Mark) -> Self {
+        let file = path.display().to_string();
+        let cause = format!(
+            "{file} has been replaced before it was read to its end: some records after its line {} \
+             may count twice",
+            mark.line
+        );
+        Self::Inexact { file, cause }
+    }
+
     pub fn gone(path: &Path, mark: Mark) -> Self {
         let file = path.display().to_string();
         let cause = format!(

@@ -14,6 +14,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::listing::{self, Candidate};
 use super::settings::Settings;
+use super::split::Split;
 
 /// How soon a task that has not answered is asked again.
 const ASK_INTERVAL: Duration = Duration::from_millis(100);
@@ -28,6 +29,8 @@ const MAX_MISSES: u32 = 3;
 #[derive(Default)]
 pub struct Peers {
     remote: Vec<TaskId>,
+    /// The names of the files that all tasks share.
+    shared: HashSet<String>,
     /// The files that are left to each task which has yet to answer in this round, by their hashes.
     awaited: BTreeMap<TaskId, Vec<(u64, PathBuf)>>,
     /// In how many rounds in a row each file has been missed, up to the last one and up to this one.
@@ -40,12 +43,15 @@ pub struct Peers {
 
 impl Peers {
     /// Starts the first round. It gives `None` if the tasks are sure to see the same files.
-    pub fn new(context: &Context, settings: &Settings) -> Option<Self> {
+    pub fn new(context: &Context, settings: &Settings, splits: &[Split]) -> Option<Self> {
         let remote = remote_tasks(context);
         if remote.is_empty() || settings.paths.written().is_relative() {
             return None;
         }
-        let mut peers = Self { remote, ..Self::default() };
+        let positions = splits.iter().map(|split| &split.position);
+        let shared = positions.filter(|it| it.share.is_some() && settings.sharers > 1);
+        let shared = shared.map(|position| position.name.clone()).collect();
+        let mut peers = Self { remote, shared, ..Self::default() };
         peers.begin_round(context, settings, context.now());
         Some(peers)
     }
@@ -86,21 +92,42 @@ impl Peers {
         self.next_round = settings.follows.then_some(now + interval);
         self.earlier_misses = std::mem::take(&mut self.misses);
         self.awaited.clear();
-        let mut own = Vec::new();
+        let mut files = Vec::new();
         for entry in entries.into_iter().filter(|entry| entry.stamp.size > 0) {
             let candidate = entry.open().and_then(|input| Candidate::new(entry, &input));
             let Ok(Candidate { entry, keys, head, .. }) = candidate else { continue };
             let hash = identify(&entry.name, &head, settings.follows.then(|| settings.key(&keys)));
-            match tasks[settings.owner(&keys)] {
-                owner if owner == context.task_id() => own.push(hash),
-                owner if self.remote.contains(&owner) => {
-                    self.awaited.entry(owner).or_default().push((hash, entry.path));
-                }
-                _ => {}
+            let readers = match self.shared.contains(&entry.name) {
+                true => &tasks[..],
+                false => &tasks[settings.owner(&keys)..][..1],
+            };
+            files.push((hash, entry.path, readers));
+        }
+        self.compare(context, files);
+    }
+
+    /// Posts the files that this task reads, and awaits the word of the others' readers.
+    fn compare(&mut self, context: &Context, files: Vec<Seen<'_>>) {
+        let mut own = Vec::new();
+        for (hash, path, readers) in files {
+            own.extend(readers.contains(&context.task_id()).then_some(hash));
+            for reader in readers.iter().filter(|reader| self.remote.contains(reader)) {
+                self.awaited.entry(*reader).or_default().push((hash, path.clone()));
             }
         }
         post_bulletin(context, own);
     }
+}
+
+/// A file's hash and path, and the tasks that read it.
+pub type Seen<'a> = (u64, PathBuf, &'a [TaskId]);
+
+/// Why a file that [`Peers::check`] has returned is rejected.
+pub fn unread(file: &str) -> String {
+    format!(
+        "{file} is not read, since it falls to a task whose host does not have it, as a whole or in \
+         part: put the files on shared storage, or give each host a spout of its own with `placement`"
+    )
 }
 
 /// What two hosts must agree on to have the same file. A followed file may grow between their

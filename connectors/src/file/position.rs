@@ -9,6 +9,7 @@ use storm_runtime::{Entries, Error, Result, Value};
 use super::fingerprint::{Fingerprint, Keys};
 use super::hashes::RecordHashes;
 use super::input::{HEAD_BYTES, Stamp};
+use super::sharing::Share;
 use super::{rotation, v1};
 use crate::record::reader::Mark;
 
@@ -42,6 +43,10 @@ pub struct Position {
     pub seam: Option<Seam>,
     /// How the file was when its end was reached, or `None` while it may have more to read.
     pub end: Option<End>,
+    /// The blocks that this task reads, if the file is large enough for all tasks to share it.
+    pub share: Option<Share>,
+    /// The offsets, in order, at which records start that were acked before the last restore.
+    pub done: Vec<Range<u64>>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -177,7 +182,7 @@ mod tests {
         let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
         assert_eq!(
             hex,
-            "03612e31016107000812000000010383adf0e608e883d7b4070498f2c3e309000498f2c3e30901919acb85c88c9bf8ea0100000402020002030401040101000000000002"
+            "03612e31016107000812000000010383adf0e608e883d7b4070498f2c3e309000498f2c3e30901919acb85c88c9bf8ea01000004020200020304010401010000000000020000"
         );
     }
 }

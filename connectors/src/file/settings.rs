@@ -1,6 +1,6 @@
 //! What a task's options and its place in a run mean for the way that it reads files.
 
-use storm_runtime::internal::{can_resume, is_local_run};
+use storm_runtime::internal::{can_resume, is_local_run, keeps_order};
 use storm_runtime::{Context, Result};
 
 use super::fingerprint::{Depth, Keys};
@@ -28,9 +28,11 @@ pub struct Settings {
     pub looks_again: bool,
     /// Whether nothing will be added to a file, so that its last line needs no line break.
     pub is_complete: bool,
-    task: u32,
-    /// How many of the tasks read.
-    readers: u32,
+    pub task: u32,
+    /// How many of the tasks own files.
+    owners: u32,
+    /// How many of the tasks share a large file.
+    pub sharers: u32,
 }
 
 impl Settings {
@@ -40,7 +42,9 @@ impl Settings {
         // A worker's resources are unpacked from the bundle.
         let is_shipped = !is_local_run(context) && options.path.is_relative() && !options.follow;
         // The files of one log must be read in order, and only one task can see to that.
-        let is_shared = paths.is_pattern() && !options.follow;
+        let is_spread = paths.is_pattern() && !options.follow;
+        let needs_order = options.follow || options.is_stdin() || keeps_order(context);
+        let tasks = context.component().tasks().len() as u32;
         Ok(Self {
             layout: options.layout(outputs(context))?,
             paths,
@@ -49,13 +53,14 @@ impl Settings {
             looks_again,
             is_complete: options.complete || is_shipped || !looks_again,
             task: context.task_index() as u32,
-            readers: if is_shared { context.component().tasks().len() as u32 } else { 1 },
+            owners: if is_spread { tasks } else { 1 },
+            sharers: if needs_order { 1 } else { tasks },
         })
     }
 
     /// Whether any file can fall to this task.
     pub fn is_reader(&self) -> bool {
-        self.task < self.readers
+        self.task < self.owners.max(self.sharers)
     }
 
     pub fn has_header(&self) -> bool {
@@ -79,7 +84,7 @@ impl Settings {
     /// The task that reads a file. That goes by content, so that a file stays with its task under
     /// any name, and meets its copies there.
     pub fn owner(&self, keys: &Keys) -> usize {
-        (self.group(keys) % self.readers) as usize
+        (self.group(keys) % self.owners) as usize
     }
 
     pub fn owns(&self, keys: &Keys) -> bool {

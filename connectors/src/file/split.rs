@@ -41,10 +41,11 @@ pub struct Origin {
 }
 
 impl Origin {
-    /// Notes that the record which ends at `mark` is acked, as are all before it.
+    /// Notes that the record which ends at `mark` is acked, as are all before it. That adds so many
+    /// records with a hash.
     #[inline]
-    pub fn reach(&self, mark: Mark, has_hash: bool) {
-        let records = self.acked.get().records + usize::from(has_hash);
+    pub fn reach(&self, mark: Mark, hashes: u32) {
+        let records = self.acked.get().records + hashes as usize;
         self.acked.set(Acked { mark, records });
     }
 }

@@ -13,7 +13,7 @@ use super::catalog::{Catalog, RETRY};
 use super::notice::Notice;
 use super::partitions::Partitions;
 use super::paths::unreadable;
-use super::peers::Peers;
+use super::peers::{self, Peers};
 use super::position::{Ending, Position, Restored, Role};
 use super::progress::Progress;
 use super::rotation::{self, Age};
@@ -67,14 +67,15 @@ impl Task {
     /// Scans the files, so that the first checkpoint knows them all.
     pub fn new(context: &Context, settings: Settings, restored: Restored) -> Result<Self, String> {
         let mut task = Self::idle(context, settings, restored);
-        task.peers = Peers::new(context, &task.settings);
         if task.settings.is_reader() {
             task.scan(context.now())?;
         } else {
             task.is_stale = true;
         }
+        task.peers = Peers::new(context, &task.settings, &task.catalog.splits);
         if !task.settings.follows {
             let behind = task.catalog.splits.iter().filter(|split| split.is_behind());
+            let behind = behind.filter(|split| !split.position.is_helpers());
             task.progress = Progress::new(|| behind.map(|split| split.position.stamp.size).sum());
         }
         Ok(task)
@@ -128,6 +129,9 @@ impl Task {
     #[inline]
     fn emit_next(&mut self, out: &mut SpoutCollector<u64>) -> bool {
         let Some(&at) = self.open.front() else { return false };
+        if self.catalog.splits[at].position.passes_next() && !self.pass_over(at) {
+            return false;
+        }
         let Split { reading: Some(reading), position, partition, .. } =
             &mut self.catalog.splits[at]
         else {
@@ -163,7 +167,7 @@ impl Task {
         let seam = position.seam.filter(|seam| seam.offset == start.offset);
         if is_skipped {
             // No record of this file has been emitted, so there is none to wait for.
-            origin.reach(end, !text.is_empty());
+            origin.reach(end, u32::from(!text.is_empty()));
         } else if position.repeats_at(end.offset) {
             // The record is decoded, since its time may settle how later ones are read.
             drop(decoder.read(text, end, &mut Record::default()));
@@ -197,6 +201,40 @@ impl Task {
             }
         }
         true
+    }
+
+    /// Walks on to the next record that falls to this task. Returns false if the reader has none.
+    fn pass_over(&mut self, at: usize) -> bool {
+        let Split { reading: Some(reading), position, .. } = &mut self.catalog.splits[at] else {
+            return false;
+        };
+        let mut hashes = 0;
+        let start = position.mark;
+        while position.passes_next()
+            && let Some(Found { item, end, .. }) = reading.reader.next()
+        {
+            match item {
+                Item::Record(text, decoder) if !text.is_empty() => {
+                    hashes += 1;
+                    if self.settings.looks_again {
+                        position.records.add(text, decoder, self.settings.max_hashes());
+                    }
+                    if decoder.keeps_history() {
+                        drop(decoder.read(text, end, &mut Record::default()));
+                    }
+                }
+                Item::Unreadable(_) => {
+                    reading.is_abandoned = true;
+                    continue;
+                }
+                _ => {}
+            }
+            position.mark = end;
+        }
+        if position.mark != start {
+            self.unacked.pass_many(&reading.origin, position.mark, hashes);
+        }
+        !position.passes_next()
     }
 
     fn retry(&mut self, due: Due<u64>, out: &mut SpoutCollector<u64>) {
@@ -285,10 +323,7 @@ impl Task {
         let Some(peers) = &mut self.peers else { return };
         for path in peers.check(&self.context, &self.settings, now) {
             let file = path.to_string_lossy();
-            let cause = format!(
-                "{file} is not read, since it falls to a task whose host does not have it: put the \
-                 files on shared storage, or give each host a spout of its own with `placement`"
-            );
+            let cause = peers::unread(&file);
             self.context.report_error(&cause);
             reject_file(&file, cause, out);
         }
@@ -363,7 +398,9 @@ impl Task {
             true => split.read_stdin(&self.settings, &mut self.chunk),
             false => split.read(&self.settings, &mut self.chunk, now),
         };
-        if let (Some(progress), Some(input)) = (&mut self.progress, split.input()) {
+        if let (Some(progress), Some(input)) = (&mut self.progress, split.input())
+            && !split.position.is_helpers()
+        {
             progress.reach(input.progress());
         }
         match step {
@@ -385,7 +422,7 @@ impl Task {
                 split.partition.catch_up(out);
             }
             Ok(Step::End(ending)) => {
-                if ending == Ending::Unfinished {
+                if ending == Ending::Unfinished && !split.position.is_helpers() {
                     reject_unfinished(split, out);
                 }
                 self.finish(now, out);
@@ -417,9 +454,9 @@ impl Task {
         };
         split.close();
         split.partition.close(out);
-        self.progress
-            .iter_mut()
-            .for_each(|progress| progress.finish_file(split.position.stamp.size));
+        if let Some(progress) = self.progress.as_mut().filter(|_| !split.position.is_helpers()) {
+            progress.finish_file(split.position.stamp.size);
+        }
         if !self.settings.follows && self.next_scan != Duration::MAX {
             // What a file waits for may have been read now.
             self.next_scan = now;

@@ -31,6 +31,8 @@ struct Record {
     /// The offset of the record's text, which counts text that has been cleared too.
     start: u64,
     length: u32,
+    /// How many records with a hash it stands for.
+    hashes: u32,
     is_acked: bool,
 }
 
@@ -42,13 +44,21 @@ impl Unacked {
         let length = text.len() as u32;
         self.text.push_str(text);
         let origin = origin.clone();
-        self.records.push_back(Record { origin, line, end, start, length, is_acked: false });
+        let hashes = u32::from(length > 0);
+        self.records.push_back(Record { origin, line, end, start, length, hashes, is_acked: false });
         self.first + self.records.len() as u64 - 1
     }
 
     /// Lets the position pass something that was not emitted.
     pub fn pass(&mut self, origin: &Rc<Origin>, end: Mark, text: &str) {
         let id = self.keep(origin, 0, end, text);
+        self.ack(id);
+    }
+
+    /// Lets the position pass a run of records, of which so many have a hash.
+    pub fn pass_many(&mut self, origin: &Rc<Origin>, end: Mark, hashes: u32) {
+        let id = self.keep(origin, 0, end, "");
+        self.records.back_mut().into_iter().for_each(|run| run.hashes = hashes);
         self.ack(id);
     }
 
@@ -65,7 +75,7 @@ impl Unacked {
             record.is_acked = true;
         }
         while let Some(record) = self.records.pop_front_if(|record| record.is_acked) {
-            record.origin.reach(record.end, record.length > 0);
+            record.origin.reach(record.end, record.hashes);
             self.first += 1;
         }
         let left = self.left_bytes();

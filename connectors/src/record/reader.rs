@@ -115,6 +115,12 @@ impl Decoder {
         Ok(true)
     }
 
+    /// Whether a record must be read even if it is not wanted, since it may settle a later one's time.
+    #[inline]
+    pub fn keeps_history(&self) -> bool {
+        matches!(self, Self::Json { history, .. } | Self::Csv(_, history) if history.is_kept())
+    }
+
     /// Like `read`, and gives a copy of the values.
     pub fn values(&self, text: &str, end: Mark) -> Result<Option<Vec<Value>>, String> {
         let mut record = Record::default();
