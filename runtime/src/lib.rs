@@ -134,6 +134,7 @@ pub mod internal {
     pub use crate::net::owner::{check_caller, check_listener};
     pub use crate::program::{run_local, serve_worker};
     pub use crate::row::{Column, row_of};
+    pub use crate::spout::{is_acking, wants_more};
     pub use crate::state::keep_output;
     pub use crate::testing::topology::reports;
     pub use crate::value::path::FieldPath;

@@ -1,6 +1,8 @@
 //! Where in a spout's source a record came from. It travels with the record's tuples, and with those
 //! that bolts make of them, so that a dead letter can name it.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use crate::Value;
 
 /// A longer name is not carried.
@@ -17,8 +19,18 @@ pub(crate) const MAX_PART_BYTES: usize = 8 << 10;
 /// out.emit_tracked(7, ("a row",));
 /// # }
 /// ```
-#[derive(Debug, Clone, Default)]
-pub struct SourcePart(String);
+#[derive(Debug, Clone)]
+pub struct SourcePart {
+    name: String,
+    /// Parts with the same id have the same name. It is never zero.
+    id: u64,
+}
+
+impl Default for SourcePart {
+    fn default() -> Self {
+        Self::named(String::new())
+    }
+}
 
 impl SourcePart {
     /// The part that these keys and values name.
@@ -29,20 +41,30 @@ impl SourcePart {
     /// Has a position show its record's number under this key.
     #[must_use]
     pub fn numbered_by(self, key: &str) -> Self {
-        let open = self.0.strip_suffix('}').unwrap_or(&self.0);
+        let open = self.name.strip_suffix('}').unwrap_or(&self.name);
         let comma = if open == "{" { "" } else { "," };
         let key = serde_json::Value::from(key);
-        Self(format!("{open}{comma}{key}:"))
+        Self::named(format!("{open}{comma}{key}:"))
     }
 
     /// The part that is just this position, as a dead letter has it.
     pub(crate) fn of(position: &Value) -> Self {
-        Self(position.to_string())
+        Self::named(position.to_string())
+    }
+
+    fn named(name: String) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        Self { name, id: NEXT_ID.fetch_add(1, Relaxed) }
+    }
+
+    #[inline]
+    pub(crate) fn id(&self) -> u64 {
+        self.id
     }
 
     #[inline]
     pub(crate) fn at(&self, number: u64) -> PositionRef<'_> {
-        PositionRef { part: &self.0, number }
+        PositionRef { part: &self.name, number }
     }
 }
 
@@ -74,7 +96,17 @@ impl Position {
         PositionRef { part: &self.part, number: self.number }
     }
 
-    /// Returns whether that is a change. It allocates only for a longer name than it has held before.
+    #[inline]
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
+    #[inline]
+    pub fn renumber(&mut self, number: u64) {
+        self.number = number;
+    }
+
+    /// Returns whether the part changes. It allocates only for a longer name than it has held before.
     #[inline]
     pub fn set(&mut self, to: PositionRef<'_>) -> bool {
         let part = if to.part.len() <= MAX_PART_BYTES { to.part } else { "" };
@@ -83,7 +115,8 @@ impl Position {
         if !is_same_part {
             part.clone_into(&mut self.part);
         }
-        std::mem::replace(&mut self.number, to.number) != to.number || !is_same_part
+        self.number = to.number;
+        !is_same_part
     }
 }
 

@@ -185,6 +185,23 @@ pub struct SpoutCollector<Id> {
     /// The task being called.
     pub(crate) task: TaskId,
     pub(crate) fault: Option<Error>,
+    pub(crate) max_pending: u32,
+    /// The count of emitted tuples at which the task's turn is over.
+    pub(crate) turn_ends_at: u64,
+}
+
+/// Whether the task would be asked again at once, and so may as well emit more in this call.
+#[inline]
+pub fn wants_more<Id>(out: &mut SpoutCollector<Id>) -> bool {
+    out.outbox.emitted < out.turn_ends_at
+        && *out.trees.pending(out.task) < out.max_pending
+        && !out.outbox.channels.congested
+        && out.fault.is_none()
+}
+
+/// Whether a tracked tuple can fail once it has been emitted.
+pub fn is_acking<Id>(out: &SpoutCollector<Id>) -> bool {
+    out.outbox.shared.plan.settings.acking
 }
 
 impl<Id> SpoutCollector<Id> {
@@ -226,7 +243,7 @@ impl<Id> SpoutCollector<Id> {
     /// its tuples, or a tuple made from one, the dead letter has this position.
     #[inline]
     pub fn set_position(&mut self, part: &SourcePart, number: u64) {
-        self.outbox.channels.set_position(part.at(number));
+        self.outbox.channels.set_position_in(part, number);
     }
 
     /// Sends a record that is bad, or has used up its retries, to the component's `__errors`

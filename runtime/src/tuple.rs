@@ -127,7 +127,7 @@ impl<'a> Tuple<'a> {
     pub(crate) fn position(&self) -> PositionRef<'a> {
         match self.stream.id {
             PARTIALS => PositionRef::default(),
-            _ => self.batch.position(self.index).0,
+            _ => self.batch.position(self.index),
         }
     }
 }
@@ -175,13 +175,6 @@ macro_rules! common {
             }
         }
 
-        impl Values for $type {
-            #[inline]
-            fn lend<R>(&self, read: impl FnOnce(&[ValueRef<'_>]) -> R) -> R {
-                lend_all(self.values(), read)
-            }
-        }
-
         impl fmt::Debug for $type {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 fmt::Display::fmt(&Value::List(self.to_values()), f)
@@ -191,6 +184,25 @@ macro_rules! common {
 }
 common!(Tuple<'_>);
 common!(OwnedTuple);
+
+impl Values for Tuple<'_> {
+    #[inline]
+    fn lend<R>(&self, read: impl FnOnce(&[ValueRef<'_>]) -> R) -> R {
+        lend_all(self.values(), read)
+    }
+
+    #[inline(always)]
+    fn as_input(&self) -> Option<&Tuple<'_>> {
+        Some(self)
+    }
+}
+
+impl Values for OwnedTuple {
+    #[inline]
+    fn lend<R>(&self, read: impl FnOnce(&[ValueRef<'_>]) -> R) -> R {
+        lend_all(self.values(), read)
+    }
+}
 
 impl<V: Values> PartialEq<V> for OwnedTuple {
     fn eq(&self, other: &V) -> bool {

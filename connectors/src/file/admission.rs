@@ -203,7 +203,8 @@ impl<'a> Known<'a> {
                 return Ok(None);
             }
             Verdict::Sequel(original) => {
-                let Position { name, fingerprint, records, mark, seam, done, .. } = original.clone();
+                let Position { name, fingerprint, records, mark, seam, done, .. } =
+                    original.clone();
                 tracing::info!(
                     "{file} starts as a copy of {name}, and is read after line {}",
                     mark.line

@@ -52,7 +52,9 @@ impl Catalog {
         let (start, positions) = match restored {
             Restored::Nothing => (Start::Fresh, Vec::new()),
             Restored::V1(stored) => (Start::FromV1(stored), Vec::new()),
-            Restored::Positions(positions) => (Start::Resumed, sharing::restore(positions, settings)),
+            Restored::Positions(positions) => {
+                (Start::Resumed, sharing::restore(positions, settings))
+            }
         };
         let (own, foreign): (Vec<_>, Vec<_>) =
             positions.into_iter().partition(|it| settings.owns(&it.keys) || it.is_helpers());
@@ -130,7 +132,9 @@ impl Catalog {
             if position.is_helpers() {
                 let path = settings.paths.path(&position.name);
                 admitted.push(Split::new(position, path));
-            } else if let Some(own) = admitted.iter_mut().find(|it| it.position.name == position.name) {
+            } else if let Some(own) =
+                admitted.iter_mut().find(|it| it.position.name == position.name)
+            {
                 own.position.share = position.share;
             }
         }
@@ -156,7 +160,8 @@ impl Catalog {
         let is_shared = |candidate: &&Candidate| {
             is_opening && sharing::is_shared(candidate, total_bytes, known.clone(), settings)
         };
-        let with_share = |start| Some(Position { share: Some(Share::of(&start, settings)?), ..start });
+        let with_share =
+            |start| Some(Position { share: Some(Share::of(&start, settings)?), ..start });
         candidates.iter().filter(is_shared).map(Candidate::start).filter_map(with_share).collect()
     }
 

@@ -18,7 +18,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::fingerprint::Depth;
 use super::input::Input;
 use super::listing::{Candidate, Relevance};
-use super::position::Position;
+use super::position::{Position, Role};
 use super::settings::Settings;
 
 const BLOCK_BYTES: u64 = 256 << 10;
@@ -69,7 +69,21 @@ impl Position {
             share.tasks > 1 && (start / BLOCK_BYTES) as u32 % share.tasks != share.first
         };
         let later = self.done.partition_point(|range| range.end <= start);
-        self.share.is_some_and(is_others) || self.done.get(later).is_some_and(|it| it.start <= start)
+        self.share.is_some_and(is_others)
+            || self.done.get(later).is_some_and(|it| it.start <= start)
+    }
+
+    /// An offset, beyond the mark, before which every record that starts is new and for this task to
+    /// emit.
+    #[inline]
+    pub fn all_new_until(&self) -> Option<u64> {
+        let start = self.mark.offset;
+        let is_new = self.role == Role::Source
+            && self.seam.is_none_or(|seam| seam.offset < start)
+            && self.repeats.last().is_none_or(|last| last.end <= start)
+            && !self.is_scattered()
+            && !self.passes_next();
+        is_new.then(|| (start / BLOCK_BYTES + 1) * BLOCK_BYTES)
     }
 
     /// Whether this task only helps the file's owner, which reports what is wrong with the file.

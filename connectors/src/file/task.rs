@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::time::Duration;
 
+use storm_runtime::internal::{is_acking, wants_more};
 use storm_runtime::{Context, Due, Next, Result, Retries, SpoutCollector, Value};
 
 use super::catalog::{Catalog, RETRY};
@@ -22,6 +23,7 @@ use super::split::{Presence, SETTLING, Split, Step};
 use super::unacked::Unacked;
 use crate::fields::map;
 use crate::record::Record;
+use crate::record::plain::Plain;
 use crate::record::reader::{Decoder, Found, Item, Mark, raw_record};
 
 /// How many files a task keeps open under `follow`. A scan notices when one of the others grows.
@@ -122,7 +124,48 @@ impl Task {
         if self.retries.is_full() || self.unacked.is_full() {
             return Next::Idle;
         }
-        if self.emit_next(out) { Next::More } else { self.refill(out) }
+        if self.emit_plain_run(out) || self.emit_next(out) { Next::More } else { self.refill(out) }
+    }
+
+    /// Emits the next records of the file that is being read, as far as neither they nor their place
+    /// call for any care. Returns whether there were any.
+    #[inline]
+    fn emit_plain_run(&mut self, out: &mut SpoutCollector<u64>) -> bool {
+        let Some(&at) = self.open.front() else { return false };
+        let Split { reading: Some(reading), position, partition, .. } =
+            &mut self.catalog.splits[at]
+        else {
+            return false;
+        };
+        let origin = &reading.origin;
+        let Some(until) = position.all_new_until().filter(|_| origin.decoder.get().is_some())
+        else {
+            return false;
+        };
+        let is_acking = is_acking(out);
+        let mut untracked = 0;
+        let mut is_first = true;
+        let has_read = reading.reader.read_plain(|Plain { text, values, decoder, end }| {
+            if std::mem::take(&mut is_first) {
+                out.set_partition(partition.id().unwrap_or_default());
+            }
+            position.mark = end;
+            if self.settings.looks_again {
+                position.records.add(text, decoder, self.settings.max_hashes());
+            }
+            out.set_position(&origin.part, end.line);
+            if is_acking {
+                out.emit_tracked(self.unacked.keep(origin, end.line, end, text), values);
+            } else {
+                out.emit(values);
+                untracked += 1;
+            }
+            end.offset < until && wants_more(out)
+        });
+        if untracked > 0 {
+            self.unacked.pass_many(origin, position.mark, untracked);
+        }
+        has_read
     }
 
     /// Deals with the next record of the file that is being read, if its reader has one.

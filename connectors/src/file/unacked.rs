@@ -45,7 +45,15 @@ impl Unacked {
         self.text.push_str(text);
         let origin = origin.clone();
         let hashes = u32::from(length > 0);
-        self.records.push_back(Record { origin, line, end, start, length, hashes, is_acked: false });
+        self.records.push_back(Record {
+            origin,
+            line,
+            end,
+            start,
+            length,
+            hashes,
+            is_acked: false,
+        });
         self.first + self.records.len() as u64 - 1
     }
 

@@ -90,7 +90,7 @@ impl RowClassifier {
         if layout.totals == Totals::Read {
             return Some(Verdict::Record);
         }
-        let is_totals = match totals::likeness(table, bytes).max(self.sums.likeness(table, bytes)) {
+        let is_totals = match self.likeness(table, bytes) {
             Likeness::Unlike => false,
             Likeness::Anywhere => true,
             Likeness::IfLast if layout.is_endless => true,
@@ -121,6 +121,31 @@ impl RowClassifier {
             return Some(Verdict::Record);
         };
         Some(if layout.totals == Totals::Skip { Verdict::Passed } else { Verdict::Refused(cause) })
+    }
+
+    /// Whether the row at `start` is one among others, with nothing above that bears on it.
+    pub fn is_amid_records(&self, start: Mark) -> bool {
+        start.offset > self.outline.body.offset
+            && !self.is_below_totals
+            && !self.is_below_other_header
+    }
+
+    /// Takes such a row, which is one line and no header, unless it may be one of totals.
+    #[inline]
+    pub fn takes_plain(&mut self, row: &[u8], table: &Table, layout: &Layout) -> bool {
+        if layout.totals == Totals::Read {
+            return true;
+        }
+        let is_record = self.likeness(table, row) == Likeness::Unlike;
+        if is_record {
+            self.sums.add();
+        }
+        is_record
+    }
+
+    #[inline]
+    fn likeness(&mut self, table: &Table, row: &[u8]) -> Likeness {
+        totals::likeness(table, row).max(self.sums.likeness(table, row))
     }
 }
 

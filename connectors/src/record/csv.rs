@@ -8,7 +8,7 @@ use super::dialect::{Cells, Dialect, Quotes, either_delimiter};
 use super::history::History;
 use super::names::fold;
 use super::numbers::{self, Mark, MarkCounts};
-use super::{FieldType, Record, Schema};
+use super::{FieldType, Record, Schema, search};
 
 /// Which cell of a row is which field.
 #[derive(Debug, Clone)]
@@ -188,6 +188,16 @@ impl Table {
         Ok(true)
     }
 
+    /// The means to read its plain rows, if it can have any.
+    pub fn plain_rows(&self) -> Option<PlainRows<'_>> {
+        let is_plain = self.rivals.is_empty() && self.dialect.escape.is_none() && !self.is_single();
+        Some(PlainRows {
+            table: self,
+            delimiter: self.dialect.delimiter.filter(|_| is_plain)?,
+            landmark: &self.header[*self.landmarks.first()?],
+        })
+    }
+
     /// Whether `line` can be read as a record.
     fn is_record(&self, line: &str) -> bool {
         self.read(line, &History::default(), &mut Record::default()) == Ok(true)
@@ -362,6 +372,67 @@ impl Table {
         is_header.then(|| {
             if self.landmarks.iter().all(is_in_place) { Order::Same } else { Order::Other }
         })
+    }
+}
+
+/// Reads the rows that have a cell for each column, with no padding, escape or control character.
+pub struct PlainRows<'a> {
+    table: &'a Table,
+    delimiter: u8,
+    /// A row that has this for a cell may be a header.
+    landmark: &'a str,
+}
+
+impl PlainRows<'_> {
+    /// Fills `cells` from the row at `at`. Returns where it ends, and whether it has quotes.
+    #[inline]
+    pub fn split<'a>(
+        &self,
+        text: &'a str,
+        mut at: usize,
+        cells: &mut [&'a str],
+    ) -> Option<(usize, bool)> {
+        let bytes = text.as_bytes();
+        let mut has_quotes = false;
+        let mut filled = 0;
+        let mut ending = self.delimiter;
+        for cell in cells {
+            (ending == self.delimiter).then_some(())?;
+            let mut end = search::find_cell_end(self.delimiter, bytes, at);
+            ending = *bytes.get(end)?;
+            if ending == b'"' {
+                (end == at && self.table.dialect.quotes != Quotes::Plain).then_some(())?;
+                end = search::find_cell_end(b'"', bytes, at + 1) + 1;
+                (*bytes.get(end - 1)? == b'"').then_some(())?;
+                ending = *bytes.get(end)?;
+                has_quotes = true;
+                *cell = &text[at + 1..end - 1];
+            } else {
+                *cell = text.get(at..end)?;
+                (!matches!(cell.as_bytes(), [b' ', ..] | [.., b' '])).then_some(())?;
+            }
+            (!cell.eq_ignore_ascii_case(self.landmark)).then_some(())?;
+            filled |= cell.len();
+            at = end + 1;
+        }
+        (matches!(ending, b'\n' | b'\r') && filled > 0).then_some((at - 1, has_quotes))
+    }
+
+    /// Adds the values of a row's cells to `record`.
+    #[inline]
+    pub fn read<'a>(
+        &self,
+        cells: &[&'a str],
+        history: &History,
+        record: &mut Record<'a>,
+    ) -> Result<(), String> {
+        for (index, column) in self.table.columns.iter().enumerate() {
+            match column {
+                Some(column) => self.table.schema.read(index, cells[*column], history, record)?,
+                None => record.push(ValueRef::Null),
+            }
+        }
+        Ok(())
     }
 }
 

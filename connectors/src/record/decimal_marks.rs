@@ -57,13 +57,8 @@ impl MarkScan {
         if !table.has_unknown_marks() {
             return None;
         }
-        let mut has_group = false;
-        let mut has_grouped_number = false;
-        for at in memchr::memchr_iter(b'.', row.as_bytes()) {
-            let Some(rest) = after_group(&row.as_bytes()[at + 1..]) else { continue };
-            has_group = true;
-            has_grouped_number |= starts_with_decimal_comma(rest, table);
-        }
+        let has_group = after_groups(row).next().is_some();
+        let has_grouped_number = has_group && has_grouped_number(table, row);
         if has_grouped_number && let Some(why) = self.notice_grouping(table, row) {
             return Some(why);
         }
@@ -76,6 +71,23 @@ impl MarkScan {
         } else {
             None
         }
+    }
+
+    /// Whether [`refusal`](Self::refusal) would neither refuse `row` nor learn from it.
+    #[inline]
+    pub fn ignores(&self, table: &Table, row: &str) -> bool {
+        !table.has_unknown_marks()
+            || after_groups(row).next().is_none()
+            || (self.trusts_all() && !has_grouped_number(table, row))
+    }
+
+    /// Whether it ignores every row that has no quotes.
+    pub fn is_settled(&self, table: &Table) -> bool {
+        !table.has_unknown_marks() || (self.trusts_all() && table.dialect.delimiter == Some(b','))
+    }
+
+    fn trusts_all(&self) -> bool {
+        self.trusted.is_some() && self.doubted.is_empty()
     }
 
     /// Doubts each field in which `row` groups by points. If that comes too late for the rows above,
@@ -101,6 +113,18 @@ impl MarkScan {
         let fields = 0..self.counts.len();
         self.doubted = fields.filter(|&index| self.counts[index].casts_doubt()).collect();
     }
+}
+
+/// What follows each point with three digits in `row`.
+#[inline]
+fn after_groups(row: &str) -> impl Iterator<Item = &[u8]> {
+    let bytes = row.as_bytes();
+    memchr::memchr_iter(b'.', bytes).filter_map(|at| after_group(&bytes[at + 1..]))
+}
+
+#[inline]
+fn has_grouped_number(table: &Table, row: &str) -> bool {
+    after_groups(row).any(|rest| starts_with_decimal_comma(rest, table))
 }
 
 /// What follows the digits that start `text`, if there are three of them.

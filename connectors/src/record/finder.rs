@@ -5,13 +5,14 @@
 //! from one value to the next, such as `,"amount":`, is learned once, and from then on one
 //! comparison both checks it and tells its key. What is learned changes speed and never a result.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::ops::Range;
 
 use foldhash::HashMap;
 
 use super::Field;
 use super::names::fold;
+use super::shapes::Shapes;
 use super::syntax::{self, skip_space};
 
 /// What is learned is forgotten between two records once it takes about this many bytes.
@@ -41,6 +42,9 @@ pub struct Finder {
     own_members: usize,
     /// For each member that was entered, the indexes of its members, if it is an object.
     entered: Vec<(usize, Option<Range<usize>>)>,
+    /// Whether finding a field of the present record has depended on its values.
+    has_compared: Cell<bool>,
+    pub shapes: Shapes,
 }
 
 #[derive(Debug)]
@@ -94,6 +98,7 @@ impl Finder {
         self.members.clear();
         self.members.shrink_to(KEPT_MEMBERS);
         self.entered.clear();
+        self.has_compared.set(false);
         self.own_members = self.scan(text.as_bytes(), 0)?.end;
         Some(())
     }
@@ -106,6 +111,27 @@ impl Finder {
             let member = &self.members[at];
             Raw { text: member.value(text), is_escaped: member.end.is_escaped }
         }))
+    }
+
+    /// Learns the shape of `text`, which is the record in hand, once all its fields have been found.
+    pub fn learn_shape(&mut self, text: &str) -> Option<()> {
+        let mut found = Vec::new();
+        for index in 0..self.fields.len() {
+            found.push(self.find(&(0..self.own_members), self.fields[index], text).ok()?);
+        }
+        // Only the objects that a path leads through have their keys in the shape.
+        let is_entered =
+            |member: usize| self.entered.iter().any(|it| it.0 == member && it.1.is_some());
+        let mut holes = Vec::from_iter((0..self.members.len()).filter(|it| !is_entered(*it)));
+        holes.sort_unstable_by_key(|member| self.members[*member].start);
+        let hole_of = |member: Option<usize>| match member {
+            Some(member) => holes.iter().position(|hole| *hole == member).map(Some),
+            None => Some(None),
+        };
+        let fields = found.into_iter().map(hole_of).collect::<Option<_>>()?;
+        let holes = holes.iter().map(|it| self.members[*it].start..self.members[*it].end.offset);
+        let holes = Vec::from_iter(holes);
+        (!self.has_compared.get()).then(|| self.shapes.learn(text.as_bytes(), &holes, fields))
     }
 
     #[cold]
@@ -264,6 +290,7 @@ impl Finder {
 
     #[cold]
     fn differ(&self, one: usize, other: usize, text: &str) -> bool {
+        self.has_compared.set(true);
         self.members[one].value(text) != self.members[other].value(text)
     }
 

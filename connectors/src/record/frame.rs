@@ -32,7 +32,7 @@ pub fn line(text: &[u8], at_end: bool) -> Option<Frame> {
 }
 
 #[inline]
-fn ending_at(end: usize, text: &[u8], at_end: bool) -> Option<Frame> {
+pub fn ending_at(end: usize, text: &[u8], at_end: bool) -> Option<Frame> {
     let ending = match text[end..] {
         [b'\r', b'\n', ..] => 2,
         [] | [b'\r'] if !at_end || text.is_empty() => return None,

@@ -13,6 +13,7 @@ use storm_runtime::{Value, ValueRef};
 use super::finder::Raw;
 use super::history::History;
 use super::numbers::{self, Mark};
+use super::shapes::Shapes;
 use super::{Excerpt, FieldType, Record, Schema, dates, search};
 
 /// The deepest nesting of a value. It is below the depth that a tuple may have.
@@ -58,19 +59,39 @@ pub fn read<'a>(
 ) -> Result<(), String> {
     let text = without_byte_order_marks(text);
     let mut finder = schema.finder.borrow_mut();
+    let tries_shapes = finder.shapes.shortcut.is_worth_trying();
+    if tries_shapes {
+        let has_shape = finder.shapes.fit(text.as_bytes(), 0) == Some(text.len());
+        finder.shapes.shortcut.record(has_shape);
+        if has_shape {
+            return read_shaped(schema, &finder.shapes, text, history, record);
+        }
+    }
     finder.open(&schema.fields, text).ok_or_else(|| not_an_object(text))?;
     let mut objects = 0;
-    for (index, field) in schema.fields.iter().enumerate() {
-        match finder.field(index, text)? {
-            Some(raw) => read_value(schema, index, raw, history, &mut objects, record)?,
-            None if field.is_optional => record.push(ValueRef::Null),
-            None => {
-                return Err(format!(
-                    "it has no key {:?}: list that under `optional` if records may lack it",
-                    field.name
-                ));
-            }
-        }
+    for index in 0..schema.fields.len() {
+        read_value(schema, index, finder.field(index, text)?, history, &mut objects, record)?;
+    }
+    if tries_shapes {
+        finder.learn_shape(text);
+    }
+    Ok(())
+}
+
+/// Adds the fields of the record that `shapes` has in hand, which is within `text`.
+#[inline]
+pub(super) fn read_shaped<'a>(
+    schema: &Schema,
+    shapes: &Shapes,
+    text: &'a str,
+    history: &History,
+    record: &mut Record<'a>,
+) -> Result<(), String> {
+    let mut objects = 0;
+    for (index, value) in shapes.fields().enumerate() {
+        let raw = value
+            .map(|(start, end)| Raw { text: &text[start..end.offset], is_escaped: end.is_escaped });
+        read_value(schema, index, raw, history, &mut objects, record)?;
     }
     Ok(())
 }
@@ -153,12 +174,19 @@ pub fn without_spaces<'a>(text: &'a str, buffer: &'a mut Vec<u8>) -> &'a [u8] {
 fn read_value<'a>(
     schema: &Schema,
     index: usize,
-    Raw { text: raw, is_escaped }: Raw<'a>,
+    raw: Option<Raw<'a>>,
     history: &History,
     objects: &mut usize,
     record: &mut Record<'a>,
 ) -> Result<(), String> {
     let field = &schema.fields[index];
+    let Some(Raw { text: raw, is_escaped }) = raw else {
+        if !field.is_optional {
+            return Err(no_key(&field.name));
+        }
+        record.push(ValueRef::Null);
+        return Ok(());
+    };
     let unreadable = |why| format!("cannot be read: {why}");
     let text = match (raw.as_bytes()[0], field.kind) {
         (b'"', _) if !is_escaped => &raw[1..raw.len() - 1],
@@ -207,6 +235,11 @@ fn literal(raw: &str) -> Option<ValueRef<'_>> {
             Err(_) => decimal_ref(raw).map(ValueRef::Decimal),
         },
     }
+}
+
+#[cold]
+fn no_key(name: &str) -> String {
+    format!("it has no key {name:?}: list that under `optional` if records may lack it")
 }
 
 #[cold]

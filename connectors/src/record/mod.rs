@@ -21,11 +21,14 @@ mod names;
 pub mod nginx;
 mod numbers;
 pub mod options;
+pub mod plain;
 mod plain_time;
 pub mod reader;
 #[cfg(test)]
 mod reference_tests;
 mod search;
+mod shapes;
+mod shortcut;
 mod sums;
 mod syntax;
 #[cfg(test)]
@@ -69,6 +72,12 @@ impl<'a> Record<'a> {
     #[inline(always)]
     pub fn push(&mut self, value: ValueRef<'a>) {
         self.values.push(value);
+    }
+
+    #[inline]
+    fn clear(&mut self) {
+        self.values.clear();
+        self.owned.clear();
     }
 
     fn push_owned(&mut self, value: Value) {

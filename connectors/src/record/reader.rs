@@ -18,6 +18,8 @@ use super::dialect::Dialect;
 use super::frame::{self, MAX_RECORD_BYTES};
 use super::header::find_table;
 use super::history::History;
+use super::plain::{self, Judges, Plain};
+use super::shortcut::Shortcut;
 use super::text::Text;
 use super::{Field, Record, Schema, Totals, is_blank, json, utf8};
 
@@ -29,6 +31,9 @@ const SAMPLE_RECORDS: usize = 100;
 
 /// How much of a record that is too long goes with its rejection.
 const EXCERPT_BYTES: usize = 1024;
+
+/// A shorter run of plain records saves less than it takes to start.
+const WORTHWHILE_RUN_BYTES: usize = 1024;
 
 /// How a text divides into records.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -195,6 +200,7 @@ pub struct Reader {
     history: History,
     classifier: RowClassifier,
     mark_scan: MarkScan,
+    plain_runs: Shortcut,
 }
 
 /// The part of the text in hand that a record is sought in.
@@ -225,6 +231,7 @@ impl Reader {
             history,
             classifier: RowClassifier::default(),
             mark_scan: MarkScan::default(),
+            plain_runs: Shortcut::default(),
         }
     }
 
@@ -298,6 +305,31 @@ impl Reader {
         }
         let is_final = self.text.at_end && !self.is_paused;
         self.find(Window { length: self.text.rest().len(), is_final })
+    }
+
+    /// Gives `take` the next records for as long as they are [plain](super::plain), and it returns
+    /// true. That is faster than `next`. Returns whether there were any.
+    #[inline]
+    pub fn read_plain(&mut self, take: impl FnMut(Plain<'_, '_>) -> bool) -> bool {
+        let is_under_way = self.mark.offset >= self.resume.offset
+            && !self.is_at_seam
+            && self.overlong.is_none()
+            && self.mark_scan.is_done()
+            && !self.history.is_kept();
+        let Some(decoder) = self.decoder.as_ref().filter(|_| is_under_way) else { return false };
+        if matches!(decoder, Decoder::Line) || !self.plain_runs.is_worth_trying() {
+            return false;
+        }
+        let Self { classifier, mark_scan, layout, .. } = self;
+        let judges = Judges { classifier, mark_scan, layout };
+        let start = self.mark;
+        self.mark = plain::read_run(self.text.rest(), start, decoder, judges, take);
+        self.text.take((self.mark.offset - start.offset) as usize);
+        if self.text.rest().len() > WORTHWHILE_RUN_BYTES || self.mark != start {
+            let length = self.mark.offset - start.offset;
+            self.plain_runs.record(length >= WORTHWHILE_RUN_BYTES as u64);
+        }
+        self.mark != start
     }
 
     #[inline]

@@ -12,7 +12,9 @@ use super::dialect::{Broken, Dialect, Quotes};
 use super::history::History;
 use super::names::fold;
 use super::options::FieldOptions;
-use super::tests::read_object;
+use super::reader::{FileFormat, Layout, Mark};
+use super::shortcut::Shortcut;
+use super::tests::{read_from, read_object};
 use super::{FieldType, Notation, Record, Schema, json, search};
 
 const CASES: usize = 20_000;
@@ -341,5 +343,71 @@ fn texts_and_times_are_written_as_by_serde_json() {
         let unit = 10_i64.pow(rng.u32(..7));
         let time = Timestamp::nearest(rng.i64(-(1 << 59)..1 << 58) / unit * unit);
         assert_eq!(ValueRef::Timestamp(time).to_string(), format!(r#""{time}""#));
+    }
+}
+
+/// Lines that mostly have one form, of which some are damaged or stand out in another way.
+fn any_file(rng: &mut Rng, format: FileFormat) -> String {
+    const JSON: [&str; 8] = [
+        r#"{"n":17,"user":{"id":"u1","x":[1,{}]},"amount":12.50,"at":"2026-03-25T10:00:00Z"}"#,
+        r#"{"n":"é\n","user":{"id":5,"x":[]},"amount":"1.5","at":"2026-03-25 10:00:00"}"#,
+        r#"{"n":null,"user":null,"amount":-1e3,"at":1774440000}"#,
+        r#"{"n":true,"user":[3],"amount":0,"at":null}"#,
+        r#"{"n":1,"n":1,"user":{"id":1},"amount":1,"at":null}"#,
+        r#"{"n":1,"n":2,"user":{"id":1},"amount":1,"at":null}"#,
+        r#"{"n": {"a": 1}, "user.id": 2, "AMOUNT": 3}"#,
+        r#"{"n":1}{"n":2}"#,
+    ];
+    const CSV: [&str; 12] = [
+        "17,u1,x,12.50,2026-03-25T10:00:00.000Z",
+        "ann lee,\"u,2\",,1.200,2026-03-25 10:00:00",
+        "é, u3 ,\"a\"\"b\",3,",
+        "n,user.id,other,amount,at",
+        "user.id,n,other,amount,at",
+        "Total,,,25.00,",
+        "East total,,,12.50,",
+        ",,,,",
+        "1,\"two\nlines\",x,1,",
+        "2,u,x,\"1.234,50\",",
+        "\u{feff}3,u,x,1,",
+        "a note",
+    ];
+    let (forms, mut text) = match format {
+        FileFormat::Csv => (&CSV[..], format!("{}\n", CSV[3])),
+        _ => (&JSON[..], String::new()),
+    };
+    let usual = forms[rng.usize(..2)];
+    let ending = pick(rng, &["\n", "\n", "\r\n"]);
+    // What casts doubt on all later rows comes only after the sample at the start of a table.
+    text.extend(std::iter::repeat_n(format!("{usual}{ending}"), (33 << 10) / usual.len()));
+    for _ in 0..200 {
+        let line = if rng.u8(..12) == 0 { pick(rng, forms) } else { usual };
+        text +=
+            &if rng.u8(..6) == 0 { damage(rng, line, "\",{}[]: \t\r\n\\0.e") } else { line.into() };
+        text += ending;
+    }
+    text
+}
+
+#[test]
+fn plain_runs_give_what_the_general_reading_does() {
+    let mut rng = Rng::with_seed(21);
+    let names = ["n", "user.id", "amount", "at"].map(String::from);
+    let types = [("amount".into(), FieldType::Decimal), ("at".into(), FieldType::Timestamp)].into();
+    let options = FieldOptions { types: &types, optional: &names, notation: &Notation::default() };
+    for case in 0..60 {
+        let format = [FileFormat::Jsonl, FileFormat::Csv][case % 2];
+        let text = any_file(&mut rng, format);
+        let read = |step, has_shapes: bool| {
+            let schema = options.schema(&names).unwrap();
+            if !has_shapes {
+                schema.finder.borrow_mut().shapes.shortcut = Shortcut::never();
+            }
+            let layout = Layout { format, schema, has_header: true, ..Layout::default() };
+            read_from(&layout, text.as_bytes(), step, Mark::default())
+        };
+        let (plain, general) = (read(usize::MAX, true), read(1 << 20, false));
+        let first_difference = plain.iter().zip(&general).find(|(a, b)| a != b);
+        assert_eq!((first_difference, plain.len()), (None, general.len()), "case {case}");
     }
 }

@@ -40,6 +40,10 @@ impl Sums {
         if self.records > MAX_RECORDS {
             return Likeness::Unlike;
         }
+        self.compare(table, row)
+    }
+
+    fn compare(&mut self, table: &Table, row: &[u8]) -> Likeness {
         self.columns.resize_with(table.width(), Column::default);
         let mut is_quoted = false;
         let mut cells = row.split(|&byte| {

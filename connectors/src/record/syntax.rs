@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use super::search;
 
 /// The end of a value.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct End {
     /// The offset after its last byte.
     pub offset: usize,
@@ -40,7 +40,7 @@ pub fn key_ends(bytes: &[u8], at: usize) -> Option<(usize, usize)> {
 }
 
 #[inline(always)]
-fn scalar_end(bytes: &[u8], at: usize) -> Option<End> {
+pub fn scalar_end(bytes: &[u8], at: usize) -> Option<End> {
     let word_end = |word: &[u8]| bytes[at..].starts_with(word).then_some(at + word.len());
     let offset = match bytes.get(at)? {
         b'"' => return string_end(bytes, at),
@@ -91,10 +91,7 @@ fn number_end(bytes: &[u8], start: usize) -> Option<usize> {
 
 #[inline(always)]
 fn digits_end(bytes: &[u8], start: usize) -> Option<usize> {
-    let mut at = start;
-    while bytes.get(at).is_some_and(u8::is_ascii_digit) {
-        at += 1;
-    }
+    let at = search::skip_digits(bytes, start);
     (at > start).then_some(at)
 }
 

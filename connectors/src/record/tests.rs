@@ -31,7 +31,16 @@ pub fn read_from(layout: &Layout, bytes: &[u8], step: usize, resume: Mark) -> Ve
     let mut rest = bytes;
     let mut has_ended = false;
     loop {
-        while let Some(found) = reader.next() {
+        // Only the whole is read in plain runs, so that the steps hold those to the general reading.
+        while let Some(found) = {
+            while step == usize::MAX
+                && reader.read_plain(|plain| {
+                    all.push((Value::List(plain.values.to_values()).to_string(), plain.end));
+                    true
+                })
+            {}
+            reader.next()
+        } {
             let shown = match found.item {
                 Item::Record(text, decoder) => match decoder.values(text, found.end) {
                     Ok(Some(values)) => Value::List(values).to_string(),

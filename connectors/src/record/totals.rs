@@ -33,6 +33,9 @@ pub enum Likeness {
 #[inline]
 pub fn likeness(table: &Table, row: &[u8]) -> Likeness {
     // Most rows are told apart by their first word, with no need to split them.
+    if row.first().is_some_and(u8::is_ascii_digit) {
+        return Likeness::Unlike;
+    }
     let start = row.iter().position(u8::is_ascii_alphanumeric).unwrap_or(row.len());
     let length = row[start..].iter().take_while(|it| it.is_ascii_alphabetic()).count();
     let word = &row[start..start + length];

@@ -35,10 +35,10 @@ pub struct MapOptions {
     later_uses: Uses,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug)]
 enum Source {
     Input(usize),
-    Expression(usize),
+    Expression(Box<Expression>),
 }
 
 impl MapOptions {
@@ -135,23 +135,23 @@ impl Kind for MapOptions {
 #[derive(Debug)]
 pub struct Map {
     options: MapOptions,
-    expressions: Vec<Expression>,
     sources: Vec<Source>,
 }
 
 impl Map {
     /// Makes one task's instance.
     pub fn new(options: MapOptions) -> Self {
-        Self { options, expressions: Vec::new(), sources: Vec::new() }
+        Self { options, sources: Vec::new() }
     }
 }
 
 impl Bolt for Map {
     fn open(&mut self, context: &Context) -> Result<()> {
         let fields = inputs(context)?;
-        self.expressions = self.options.compile(fields)?;
+        let expressions = self.options.compile(fields)?.into_iter().map(Box::new);
+        let mut expressions = BTreeMap::from_iter(self.options.set.keys().zip(expressions));
         let source = |name: &String| {
-            (self.options.set.keys().position(|it| it == name).map(Source::Expression))
+            (expressions.remove(name).map(Source::Expression))
                 .or_else(|| fields.iter().position(|it| it == name).map(Source::Input))
                 .ok_or_else(|| {
                     OptionError::at("keep", format!("there is no field {name:?}"), "remove it")
@@ -162,16 +162,12 @@ impl Bolt for Map {
     }
 
     fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
-        let mut computed = SmallVec::<[_; INLINE_VALUES]>::new();
-        for expression in &mut self.expressions {
-            computed.push(expression.value(input)?);
-        }
         let mut values = SmallVec::<[_; INLINE_VALUES]>::new();
-        for source in &self.sources {
-            values.push(match *source {
-                Source::Input(at) => input.get(at)?,
-                Source::Expression(at) => computed[at],
-            });
+        for source in &mut self.sources {
+            match source {
+                Source::Input(at) => values.push(input.get(*at)?),
+                Source::Expression(expression) => values.push(expression.value(input)?),
+            }
         }
         out.emit(Borrowed(&values));
         Ok(())

@@ -20,8 +20,8 @@ use crate::state::key::Keys;
 use crate::state::task::TaskState;
 use crate::{
     AsKey, Emit, Error, ErrorKind, Guarantee, Held, Key, ListState, ListView, MapKey, MapState,
-    MapView, OwnedTuple, Result, State, StateValue, StateView, Timer, Timestamp, Value, ValueRef,
-    Values,
+    MapView, OwnedTuple, Result, State, StateValue, StateView, Timer, Timestamp, Tuple, Value,
+    ValueRef, Values,
 };
 
 /// A bolt's way to emit.
@@ -112,6 +112,23 @@ impl Collector {
     /// input, and in `flush` to all the inputs that wait for it. In other hooks it is unanchored.
     #[inline]
     pub fn emit(&mut self, values: impl Values) {
+        if let Some(input) = values.as_input() {
+            match self.outbox.emit_plain(self.call.task, &self.call.roots, input) {
+                Some(edge) => self.call.edges ^= edge,
+                None => self.emit_values_of(input),
+            }
+        } else {
+            self.emit_values(values);
+        }
+    }
+
+    #[inline(never)]
+    fn emit_values_of(&mut self, input: &Tuple<'_>) {
+        self.emit_values(input);
+    }
+
+    #[inline(always)]
+    fn emit_values(&mut self, values: impl Values) {
         values.lend(|values| {
             match self.outbox.emit_plain(self.call.task, &self.call.roots, values) {
                 Some(edge) => self.call.edges ^= edge,

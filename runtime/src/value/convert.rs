@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use smallvec::SmallVec;
 
 use super::{Decimal, DecimalRef, Nested, NestedForm, Timestamp, Value, ValueRef};
+use crate::Tuple;
 
 /// A type that can be emitted as one value. For other types, see [`Value::from_serde`].
 pub trait ToValue {
@@ -28,6 +29,13 @@ pub trait Values {
     fn to_values(&self) -> Vec<Value> {
         self.lend(|values| values.iter().copied().map(Value::from).collect())
     }
+
+    /// The input that is passed on, if that is what these are.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn as_input(&self) -> Option<&Tuple<'_>> {
+        None
+    }
 }
 
 /// Lends values whose number is not known in advance, with no allocation for a usual one.
@@ -46,6 +54,11 @@ impl<T: Values + ?Sized> Values for &T {
     #[inline]
     fn lend<R>(&self, read: impl FnOnce(&[ValueRef<'_>]) -> R) -> R {
         (**self).lend(read)
+    }
+
+    #[inline(always)]
+    fn as_input(&self) -> Option<&Tuple<'_>> {
+        (**self).as_input()
     }
 }
 

@@ -65,12 +65,19 @@ impl<'a> DecimalRef<'a> {
         (rest.is_empty() && text.len() <= MAX_DECIMAL_CHARS).then_some(Self::trusted(text))
     }
 
+    #[inline]
     pub(crate) fn trusted(text: &'a str) -> Self {
         Self(Digits::Text(text))
     }
 
     pub(crate) fn unsigned(number: u64) -> Self {
         Self(Digits::Unsigned(number))
+    }
+
+    /// Its digits, unless they are yet to be written.
+    #[inline(always)]
+    pub(crate) fn borrowed_text(self) -> Option<&'a str> {
+        if let Digits::Text(text) = self.0 { Some(text) } else { None }
     }
 
     #[inline]

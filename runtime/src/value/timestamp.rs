@@ -102,11 +102,13 @@ impl Timestamp {
     }
 
     /// The instant within the range of years that is nearest to this one.
+    #[inline]
     pub fn nearest(unix_micros: i64) -> Self {
         Self(unix_micros.clamp(*MICROS.start(), *MICROS.end()))
     }
 
     /// Microseconds since the start of 1970, UTC.
+    #[inline]
     pub fn unix_micros(self) -> i64 {
         self.0
     }

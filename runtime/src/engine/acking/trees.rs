@@ -27,7 +27,7 @@ pub(crate) struct Trees<Id> {
     /// How many trees each task has open.
     pending: Vec<u32>,
     /// What the tasks are yet to be told: an ack, or a fail with its reason.
-    pub outcomes: VecDeque<(TaskId, Id, Option<Rc<FailReason>>)>,
+    pub outcomes: Vec<(TaskId, Id, Option<Rc<FailReason>>)>,
     /// Rejected records whose tasks hear `ack` once their letters are committed.
     pub awaiting_store: AwaitingStore<(TaskId, Id)>,
     pub sampler: Sampler,
@@ -82,7 +82,7 @@ impl<Id> Trees<Id> {
             acking: plan.settings.acking,
             first_task: tasks.first,
             pending: vec![0; tasks.count() as usize],
-            outcomes: VecDeque::new(),
+            outcomes: Vec::new(),
             awaiting_store: VecDeque::new(),
             sampler: Sampler::new(seed),
             moving_at: 0,
@@ -118,7 +118,7 @@ impl<Id> Trees<Id> {
             match origin {
                 Origin::Spout(id) => {
                     let reason = sent.as_ref().err().map(|error| Rc::new(own_fault(outbox, error)));
-                    self.outcomes.push_back((task, id, reason));
+                    self.outcomes.push((task, id, reason));
                 }
                 Origin::Rejected(rejected) => self.ack_once_stored(outbox, task, rejected.1),
             }
@@ -191,7 +191,7 @@ impl<Id> Trees<Id> {
             stats.complete_latency.record(took, tree.weight.into());
         }
         match tree.origin {
-            Origin::Spout(id) => self.outcomes.push_back((tree.task, id, None)),
+            Origin::Spout(id) => self.outcomes.push((tree.task, id, None)),
             Origin::Rejected(rejected) => self.ack_once_stored(outbox, tree.task, rejected.1),
         }
     }
@@ -305,7 +305,7 @@ impl<Id> Trees<Id> {
             *self.pending(tree.task) -= 1;
             outbox.streams[tree.stream as usize].stats.failed += 1;
             match tree.origin {
-                Origin::Spout(id) => self.outcomes.push_back((tree.task, id, Some(reason.clone()))),
+                Origin::Spout(id) => self.outcomes.push((tree.task, id, Some(reason.clone()))),
                 Origin::Rejected(rejected) => self.store(outbox, tree.task, *rejected),
             }
         }

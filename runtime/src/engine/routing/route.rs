@@ -153,25 +153,26 @@ impl Route {
         is_slow: impl Fn(u16) -> bool,
         chosen: &mut Vec<Target>,
     ) -> Result<()> {
-        match self.choose_one(values, is_slow) {
+        match self.choose_one(Some(values), is_slow) {
             Some(target) => chosen.push(target),
             None => self.choose_otherwise(values, direct, chosen)?,
         }
         Ok(())
     }
 
-    /// The one target, under the commonest groupings. Under others it does nothing.
+    /// The one target, under the commonest groupings. Under others it does nothing, as it does for
+    /// a key without the `values`.
     #[inline(always)]
     pub fn choose_one(
         &mut self,
-        values: &[ValueRef<'_>],
+        values: Option<&[ValueRef<'_>]>,
         is_slow: impl Fn(u16) -> bool,
     ) -> Option<Target> {
         let targets = &self.targets[..];
         let at = match &mut self.rule {
             Rule::First => 0,
             Rule::Fields { key, groups, owners } => {
-                owners[encoding::key_group(key.hash(values), *groups) as usize].into()
+                owners[encoding::key_group(key.hash(values?), *groups) as usize].into()
             }
             Rule::RoundRobin { next, load_aware } => {
                 let after = |at: usize| if at + 1 == targets.len() { 0 } else { at + 1 };

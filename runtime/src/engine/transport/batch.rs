@@ -9,6 +9,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::payload::Payload;
 use crate::engine::acking::ledger::Root;
 use crate::engine::plan::ExecutorId;
 use crate::engine::time::PartitionId;
@@ -70,11 +71,18 @@ impl Run {
 #[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct PositionEntry {
-    first_tuple: u32,
+    pub first_tuple: u32,
     /// The start and length of the part's name in the batch's text.
-    part: [u32; 2],
+    pub part: [u32; 2],
     /// The low and the high half.
     number: [u32; 2],
+}
+
+impl PositionEntry {
+    #[inline]
+    pub fn number(&self) -> u64 {
+        u64::from(self.number[0]) | u64::from(self.number[1]) << 32
+    }
 }
 
 /// All that a run's tuples have in common.
@@ -119,22 +127,6 @@ pub(crate) fn check_size(values: &[ValueRef<'_>], roots: &[Root]) -> Result<usiz
         )));
     }
     Ok(size)
-}
-
-/// Whether [`check_size`] is sure to pass, which takes no call to find out.
-#[inline(always)]
-pub(crate) fn plainly_fits(values: &[ValueRef<'_>], roots: &[Root]) -> bool {
-    let mut size = size_of_val(roots) + values.len() * size_of::<Slot>();
-    for value in values {
-        size += match value {
-            ValueRef::String(text) => text.len(),
-            ValueRef::Bytes(bytes) => bytes.len(),
-            ValueRef::Decimal(decimal) => decimal.text().len(),
-            ValueRef::Nested(_) => return false,
-            _ => 0,
-        };
-    }
-    size <= MAX_TUPLE_BYTES
 }
 
 fn rare_size(value: &ValueRef<'_>) -> Result<usize> {
@@ -189,26 +181,44 @@ impl Batch {
     }
 
     /// Says where the tuples that follow came from. A batch starts with no position.
-    pub fn name_position(&mut self, PositionRef { part, number }: PositionRef<'_>) {
-        let last = self.positions.last().filter(|last| self.part_of(last) == part);
-        let part = last.map(|last| last.part).unwrap_or_else(|| halves(self.store_text(part)));
+    pub fn name_position(&mut self, PositionRef { part: name, number }: PositionRef<'_>) {
+        let last = self.positions.last().filter(|last| self.part_of(last) == name);
+        let part = last.map(|last| last.part);
+        let part = part.unwrap_or_else(|| halves(store_text(&mut self.text, name)));
         let entry = PositionEntry { first_tuple: self.tuples, part, number: halves(number) };
         self.positions.push(entry);
     }
 
-    /// The source position of the tuple with this number, and the first later tuple that has another.
+    /// Says that the tuples that follow came from another record of the part that was named last.
+    #[inline(always)]
+    pub fn renumber(&mut self, number: u64) {
+        let part = self.positions.last().map_or([0; 2], |last| last.part);
+        self.positions.push(PositionEntry {
+            first_tuple: self.tuples,
+            part,
+            number: halves(number),
+        });
+    }
+
+    /// The source position of the tuple with this number.
+    pub fn position(&self, tuple: u32) -> PositionRef<'_> {
+        let entry = self.positions[..self.positions_through(tuple)].last();
+        entry.map_or_else(PositionRef::default, |entry| self.position_of(entry))
+    }
+
+    /// How many position entries there are for the tuples up to and with this one.
     #[inline]
-    pub fn position(&self, tuple: u32) -> (PositionRef<'_>, u32) {
+    pub fn positions_through(&self, tuple: u32) -> usize {
         // Often each tuple has an entry of its own, which spares the search.
-        let later = match self.positions.get(tuple as usize) {
+        match self.positions.get(tuple as usize) {
             Some(own) if own.first_tuple == tuple => tuple as usize + 1,
             _ => self.positions.partition_point(|entry| entry.first_tuple <= tuple),
-        };
-        let position = self.positions[..later].last().map_or_else(PositionRef::default, |entry| {
-            let [low, high] = entry.number.map(u64::from);
-            PositionRef { part: self.part_of(entry), number: low | high << 32 }
-        });
-        (position, self.positions.get(later).map_or(u32::MAX, |next| next.first_tuple))
+        }
+    }
+
+    #[inline]
+    pub fn position_of(&self, entry: &PositionEntry) -> PositionRef<'_> {
+        PositionRef { part: self.part_of(entry), number: entry.number() }
     }
 
     /// A name that a peer has garbled is empty.
@@ -220,13 +230,18 @@ impl Batch {
 
     /// Appends a tuple that has passed [`check_size`].
     #[inline(always)]
-    pub fn push(&mut self, envelope: Envelope<'_>, values: &[ValueRef<'_>]) {
+    pub fn push(&mut self, envelope: Envelope<'_>, values: &(impl Payload + ?Sized)) {
         let Envelope { source, target, stream, roots } = envelope;
+        let has_roots = |all: &[Root]| match roots {
+            [] => true,
+            [only] => all.last() == Some(only),
+            several => all.ends_with(several),
+        };
         match self.runs.last_mut() {
             Some(run)
                 if (run.source, run.target, run.stream) == (source, target, stream)
                     && run.roots as usize == roots.len()
-                    && roots.iter().rev().zip(self.roots.iter().rev()).all(|(a, b)| a == b) =>
+                    && has_roots(&self.roots) =>
             {
                 run.tuples += 1;
             }
@@ -245,24 +260,54 @@ impl Batch {
             }
         }
         self.tuples += 1;
+        values.write(self);
+    }
+
+    #[inline(always)]
+    pub(super) fn write_values(&mut self, values: &[ValueRef<'_>]) {
         for value in values {
             // In two registers. A whole slot would go through the stack, and stall on the way.
             let (tag, word) = match *value {
-                ValueRef::String(text) => (tag::STRING, self.store_text(text)),
+                ValueRef::String(text) => (tag::STRING, store_text(&mut self.text, text)),
                 ValueRef::Int(value) => (tag::INT, value as u64),
                 ValueRef::Float(value) => (tag::FLOAT, value.to_bits()),
                 ValueRef::Timestamp(value) => (tag::TIMESTAMP, value.unix_micros() as u64),
+                ValueRef::Decimal(value) if let Some(digits) = value.borrowed_text() => {
+                    (tag::DECIMAL, store_text(&mut self.text, digits))
+                }
                 _ => self.store_other(value),
             };
             self.slots.push(Slot { tag: tag.into(), low: word as u32, high: (word >> 32) as u32 });
         }
     }
 
-    #[inline]
-    fn store_text(&mut self, text: &str) -> u64 {
-        let start = self.text.len();
-        self.text.push_str(text);
-        piece(start, text.len())
+    /// Appends the values of another batch's tuple without reading them. Its texts mostly lie end to
+    /// end there, and are then copied as one.
+    #[inline(always)]
+    pub(super) fn copy_values(&mut self, from: &Batch, slots: &[Slot]) {
+        let Self { text, bytes, .. } = self;
+        let mut uncopied = 0..0;
+        self.slots.extend(slots.iter().map(|&slot| {
+            let start = if slot.tag == u32::from(tag::STRING) || slot.tag == u32::from(tag::DECIMAL)
+            {
+                let piece = slot.range();
+                if piece.start != uncopied.end {
+                    if !uncopied.is_empty() {
+                        text.push_str(&from.text[uncopied.clone()]);
+                    }
+                    uncopied.start = piece.start;
+                }
+                uncopied.end = piece.end;
+                text.len() + piece.start - uncopied.start
+            } else if slot.tag == u32::from(tag::BYTES) || slot.tag == u32::from(tag::LIST) {
+                bytes.extend_from_slice(&from.bytes[slot.range()]);
+                bytes.len() - slot.high as usize
+            } else {
+                return slot;
+            };
+            Slot { low: start as u32, ..slot }
+        }));
+        text.push_str(&from.text[uncopied]);
     }
 
     fn store_other(&mut self, value: &ValueRef<'_>) -> (u8, u64) {
@@ -273,8 +318,8 @@ impl Batch {
             ValueRef::Int(value) => (tag::INT, value as u64),
             ValueRef::Float(value) => (tag::FLOAT, value.to_bits()),
             ValueRef::Timestamp(value) => (tag::TIMESTAMP, value.unix_micros() as u64),
-            ValueRef::Decimal(value) => (tag::DECIMAL, self.store_text(&value.text())),
-            ValueRef::String(text) => (tag::STRING, self.store_text(text)),
+            ValueRef::Decimal(value) => (tag::DECIMAL, store_text(&mut self.text, &value.text())),
+            ValueRef::String(text) => (tag::STRING, store_text(&mut self.text, text)),
             ValueRef::Bytes(bytes) => {
                 self.bytes.extend_from_slice(bytes);
                 (tag::BYTES, piece(start, bytes.len()))
@@ -287,12 +332,17 @@ impl Batch {
     }
 
     /// Reads a slot that this process wrote, or that [`Batch::values_are_sound`] has checked.
-    #[inline]
+    #[inline(always)]
     pub fn value(&self, slot: &Slot) -> ValueRef<'_> {
+        let text = || self.text.get(slot.range());
         if slot.tag == u32::from(tag::STRING) {
-            self.text.get(slot.range()).map_or(ValueRef::Null, ValueRef::String)
+            text().map_or(ValueRef::Null, ValueRef::String)
         } else if slot.tag == u32::from(tag::INT) {
             ValueRef::Int(slot.as_word() as i64)
+        } else if slot.tag == u32::from(tag::TIMESTAMP) {
+            ValueRef::Timestamp(Timestamp::nearest(slot.as_word() as i64))
+        } else if slot.tag == u32::from(tag::DECIMAL) {
+            text().map_or(ValueRef::Null, |digits| ValueRef::Decimal(DecimalRef::trusted(digits)))
         } else {
             self.read(slot).unwrap_or(ValueRef::Null)
         }
@@ -341,6 +391,13 @@ impl Batch {
     }
 }
 
+#[inline(always)]
+fn store_text(arena: &mut String, text: &str) -> u64 {
+    let start = arena.len();
+    arena.push_str(text);
+    piece(start, text.len())
+}
+
 #[inline]
 fn piece(start: usize, len: usize) -> u64 {
     start as u64 | (len as u64) << 32
@@ -359,6 +416,6 @@ impl Slot {
 
     #[inline]
     fn range(&self) -> std::ops::Range<usize> {
-        self.low as usize..(self.low as usize).saturating_add(self.high as usize)
+        self.low as usize..(u64::from(self.low) + u64::from(self.high)) as usize
     }
 }

@@ -14,13 +14,13 @@ use super::credit::{self, CreditWindow};
 use super::feedback;
 use super::inbox::{ChannelMessage, CreditReturn};
 use super::loop_end::LoopRound;
+use super::payload::Payload;
 use super::senders::EndOfInput;
-use crate::ValueRef;
 use crate::engine::clock::COARSE_TICK;
 use crate::engine::plan::ExecutorId;
 use crate::engine::time::PartitionId;
 use crate::engine::worker_shared::WorkerShared;
-use crate::position::{Position, PositionRef};
+use crate::position::{Position, PositionRef, SourcePart};
 
 const CONGESTED_AT: usize = 2;
 /// A shuffle steers round a slow channel, so its backlog need not stop the executor as early.
@@ -45,9 +45,11 @@ pub(crate) struct Channels {
     ended: bool,
     /// The partition that the next tuples stem from, if receivers are to know it.
     partition: Option<PartitionId>,
-    /// The source position of the next tuples, and how often it has changed.
+    /// The source position of the next tuples, and one more than how often its part has changed.
     position: Position,
-    position_changes: u64,
+    part_changes: u64,
+    /// The id of that part, or zero if it is not known.
+    part_id: u64,
     pub congested: bool,
     pub overflowing: bool,
     pub got_credit: bool,
@@ -76,8 +78,10 @@ struct Channel {
     flushed: bool,
     /// When the open batch got its first tuple, in nanoseconds.
     opened: u64,
-    /// The count of changes as of the last source position that the open batch was told.
-    position_changes: u64,
+    /// The count of changes as of the last part that the open batch was told, and the last number.
+    /// The count is zero while that batch is empty.
+    part_changes: u64,
+    number: u64,
     /// The messages that wait for credit, each with the time at which it was opened.
     backlog: VecDeque<(ChannelMessage, u64)>,
     backlog_bytes: usize,
@@ -127,7 +131,8 @@ impl Channels {
             ended: false,
             partition: None,
             position: Position::default(),
-            position_changes: 0,
+            part_changes: 1,
+            part_id: 0,
             congested: false,
             overflowing: false,
             got_credit: false,
@@ -137,21 +142,19 @@ impl Channels {
 
     /// Appends a tuple, and returns the edge id of this delivery, or zero if it is in no tree.
     #[inline(always)]
-    pub fn push(&mut self, index: u16, envelope: Envelope<'_>, values: &[ValueRef<'_>]) -> u64 {
-        let channel = &mut self.all[usize::from(index)];
-        if channel.open.tuples == 0 {
-            channel.open.seed = self.random.u64(..);
-            channel.opened = self.shared.clock.coarse_nanos();
-            channel.end = EndOfInput::Open;
-            channel.list(index, &mut self.unsent);
-            if self.partition.is_some() {
-                channel.open.name_partition(self.partition);
-            }
-            channel.position_changes = 0;
-        }
-        if channel.position_changes != self.position_changes {
-            channel.position_changes = self.position_changes;
-            channel.open.name_position(self.position.as_ref());
+    pub fn push(
+        &mut self,
+        index: u16,
+        envelope: Envelope<'_>,
+        values: &(impl Payload + ?Sized),
+    ) -> u64 {
+        let mut channel = &mut self.all[usize::from(index)];
+        let number = self.position.number();
+        if channel.part_changes != self.part_changes {
+            channel = self.introduce(index);
+        } else if channel.number != number {
+            channel.number = number;
+            channel.open.renumber(number);
         }
         let tracked = !envelope.roots.is_empty();
         let edge = if tracked { channel.open.edge(channel.open.tuples) } else { 0 };
@@ -159,10 +162,38 @@ impl Channels {
         if channel.open.tuples >= channel.window.batch_tuples
             || channel.open.size() >= channel.window.batch_bytes
         {
-            channel.seal(&mut self.spares);
-            self.pump();
+            self.send_full(index);
         }
         edge
+    }
+
+    /// Starts a channel's batch if that is empty, and tells it the position of the next tuples.
+    #[inline(never)]
+    fn introduce(&mut self, index: u16) -> &mut Channel {
+        let channel = &mut self.all[usize::from(index)];
+        let is_empty = channel.open.tuples == 0;
+        if is_empty {
+            channel.open.seed = self.random.u64(..);
+            channel.opened = self.shared.clock.coarse_nanos();
+            channel.end = EndOfInput::Open;
+            channel.list(index, &mut self.unsent);
+            if self.partition.is_some() {
+                channel.open.name_partition(self.partition);
+            }
+        }
+        let position = self.position.as_ref();
+        if !position.part.is_empty() || !channel.open.positions.is_empty() {
+            channel.open.name_position(position);
+        }
+        channel.part_changes = self.part_changes;
+        channel.number = position.number;
+        channel
+    }
+
+    #[inline(never)]
+    fn send_full(&mut self, index: u16) {
+        self.all[usize::from(index)].seal(&mut self.spares);
+        self.pump();
     }
 
     /// Notes a tuple that the host has dropped from a full feedback edge. Returns an edge id that
@@ -170,7 +201,7 @@ impl Channels {
     #[cold]
     pub fn refuse(&mut self, index: u16, envelope: Envelope<'_>) -> u64 {
         let refused = self.refused.entry(self.all[usize::from(index)].to).or_default();
-        refused.push(envelope, &[]);
+        refused.push(envelope, &[][..]);
         if refused.tuples >= credit::MAX_BATCH_TUPLES {
             self.pump();
         }
@@ -197,7 +228,31 @@ impl Channels {
     /// The tuples that follow stem from the record at this position.
     #[inline]
     pub fn set_position(&mut self, position: PositionRef<'_>) {
-        self.position_changes += u64::from(self.position.set(position));
+        if self.position.set(position) {
+            self.part_changes += 1;
+            self.part_id = 0;
+        }
+    }
+
+    /// Does the same without comparing the names of parts.
+    #[inline]
+    pub fn set_position_in(&mut self, part: &SourcePart, number: u64) {
+        if self.part_id == part.id() {
+            return self.renumber(number);
+        }
+        self.set_position(part.at(number));
+        self.part_id = part.id();
+    }
+
+    #[inline]
+    pub fn part_changes(&self) -> u64 {
+        self.part_changes
+    }
+
+    /// The tuples that follow stem from another record of the same part.
+    #[inline]
+    pub fn renumber(&mut self, number: u64) {
+        self.position.renumber(number);
     }
 
     /// Sets the position, and returns the one to go back to afterwards.
@@ -405,6 +460,7 @@ impl Channel {
     fn seal(&mut self, spares: &mut Vec<Batch>) {
         self.flushed = false;
         if self.open.tuples > 0 {
+            self.part_changes = 0;
             let full = std::mem::replace(&mut self.open, spares.pop().unwrap_or_default());
             self.backlog_bytes += full.size();
             self.backlog.push_back((ChannelMessage::Batch(full), self.opened));
@@ -541,7 +597,7 @@ mod tests {
         /// Returns the number of tuples in the batch that then arrives, if one does.
         fn emit(&mut self, text: &str) -> Option<u32> {
             let envelope = Envelope { source: 1, target: 2, stream: 0, roots: &[] };
-            self.push(0, envelope, &[ValueRef::String(text)]);
+            self.push(0, envelope, &[crate::ValueRef::String(text)][..]);
             self.shared
                 .handle(BOLT)
                 .inbox

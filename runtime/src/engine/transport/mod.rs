@@ -9,5 +9,7 @@ mod feedback;
 pub(crate) mod inbox;
 pub(crate) mod intake;
 pub(crate) mod loop_end;
+pub(crate) mod payload;
 pub(crate) mod peers;
+pub(crate) mod positions;
 pub(crate) mod senders;

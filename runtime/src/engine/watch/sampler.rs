@@ -33,6 +33,18 @@ impl Sampler {
         self.countdown == 0
     }
 
+    /// How many tuples come before the one that is due.
+    #[inline]
+    pub fn until_due(&self) -> u32 {
+        self.countdown - 1
+    }
+
+    /// Lets so many of those go by.
+    #[inline]
+    pub fn pass(&mut self, tuples: u32) {
+        self.countdown -= tuples;
+    }
+
     /// Returns how many tuples this sample stands for.
     pub fn take(&mut self, now: Duration) -> u32 {
         let weight = self.weight;

@@ -16,8 +16,8 @@ use crate::engine::plan::{PARTIALS, Stream};
 use crate::engine::time::Origin;
 use crate::engine::transport::batch::Run;
 use crate::engine::transport::intake::Cursor;
+use crate::engine::transport::positions::PositionFollower;
 use crate::error::guarded;
-use crate::position::PositionRef;
 use crate::state::key::LOOKAHEAD;
 use crate::{Bolt, Collector, Error, Key, Result, Timestamp, Tuple};
 
@@ -84,7 +84,9 @@ impl BoltExecutor {
         // The loops end when the coarse time differs from this, so a time that it never has ends them
         // after one tuple, with no further check.
         let coarse_now = if only_one { u64::MAX } else { shared.clock.coarse_nanos() };
-        self.out.outbox.channels.set_position(PositionRef::default());
+        let mut positions = PositionFollower::at(cursor.tuple);
+        // The stream of the last run, and its place among the bolt's inputs.
+        let mut last_input: Option<(u32, &Arc<Stream>, usize)> = None;
         while let Some(mut run) = cursor.run() {
             let at = self.index_of(TaskId(run.target.into()));
             if self.out.outbox.channels.congested
@@ -97,9 +99,15 @@ impl BoltExecutor {
             if cursor.tuple == first {
                 self.out.outbox.timeout_extender.on_progress(&shared, now);
             }
-            let stream = shared.plan.stream(run.stream);
             let id = run.stream & !PARTIALS;
-            let input = self.input_streams().iter().position(|it| *it == id).unwrap_or_default();
+            let (_, stream, input) = match last_input {
+                Some(same @ (last, ..)) if last == run.stream => same,
+                _ => {
+                    let input = self.input_streams().iter().position(|it| *it == id);
+                    let stream = shared.plan.stream(run.stream);
+                    *last_input.insert((run.stream, stream, input.unwrap_or_default()))
+                }
+            };
             self.tasks[at].got_input();
             let roots = &cursor.batch.roots[cursor.roots_of(run)];
             self.out.begin_run(TaskId(run.target.into()), id, roots);
@@ -112,8 +120,7 @@ impl BoltExecutor {
                 run.tuples = run.tuples.min(LOOKAHEAD as u32);
                 self.prefetch_state(&cursor, run, stream, at);
             }
-            let done = if is_usual && !cursor.batch.positions.is_empty() {
-                let mut next_position_at = 0;
+            let done = if is_usual {
                 self.execute_run(
                     &cursor,
                     run,
@@ -121,25 +128,14 @@ impl BoltExecutor {
                     (at, input),
                     coarse_now,
                     |bolt, tuple, out| {
-                        if tuple.index >= next_position_at {
-                            let (position, next_at) = cursor.batch.position(tuple.index);
-                            out.outbox.channels.set_position(position);
-                            next_position_at = next_at;
-                        }
+                        positions.advance(tuple, &mut out.outbox.channels);
                         bolt.execute(tuple, out)
                     },
                 )
-            } else if is_usual {
-                self.execute_run(
-                    &cursor,
-                    run,
-                    stream,
-                    (at, input),
-                    coarse_now,
-                    |bolt, tuple, out| bolt.execute(tuple, out),
-                )
             } else {
-                self.execute_unusual_run(&cursor, run, stream, (at, input), coarse_now)
+                let done = self.execute_unusual_run(&cursor, run, stream, (at, input), coarse_now);
+                positions = PositionFollower::at(cursor.tuple + done);
+                done
             };
             self.out.keys.forget_ahead();
             self.out.end_call();
@@ -210,28 +206,53 @@ impl BoltExecutor {
         while done < run.tuples
             && let Some(bolt) = self.tasks[task].instance.running()
         {
-            let tuple = tuple_at(cursor, run, stream, done);
-            let edge = if run.roots > 0 { batch.edge(cursor.tuple + done) } else { 0 };
-            let sample = self.sampler.due().then(|| {
-                let now = self.shared.clock.now();
+            let bolt = bolt.as_mut();
+            let out = &mut self.out;
+            let clock = &self.shared.clock;
+            let mut tuple = tuple_at(cursor, run, stream, done);
+            let mut later_slots =
+                &batch.slots[cursor.slot + (done as usize + 1) * tuple.slots.len()..];
+            let edge_of =
+                |tuple: &Tuple<'_>| if run.roots > 0 { batch.edge(tuple.index) } else { 0 };
+            let unsampled = if self.settings.debug { 0 } else { self.sampler.until_due() };
+            let sample = (unsampled == 0 && self.sampler.due()).then(|| {
+                let now = clock.now();
                 (now, self.sampler.take(now))
             });
-            let effects = self.out.effects();
-            let result = guarded(|| execute(bolt.as_mut(), &tuple, &mut self.out));
-            if result.is_ok()
-                && !self.out.needs_slow_path()
-                && sample.is_none()
-                && !self.settings.debug
-            {
-                self.out.ack_input(edge);
-                acked += 1;
-                done += 1;
-            } else {
+            // This loop is all that most tuples see. It ends at the first that needs more than an ack.
+            let mut plain = 0;
+            let most = unsampled.min(run.tuples - done);
+            let mut effects = 0;
+            let unusual = guarded(|| {
+                loop {
+                    effects = out.effects();
+                    execute(bolt, &tuple, out)?;
+                    if out.needs_slow_path() || most == 0 {
+                        return Ok(true);
+                    }
+                    out.ack_input(edge_of(&tuple));
+                    plain += 1;
+                    if plain == most
+                        || out.outbox.channels.congested
+                        || clock.coarse_nanos() != coarse_now
+                    {
+                        return Ok(false);
+                    }
+                    (tuple.slots, later_slots) = later_slots.split_at(tuple.slots.len());
+                    tuple.index += 1;
+                }
+            });
+            self.sampler.pass(plain);
+            acked += u64::from(plain);
+            done += plain;
+            if !matches!(unusual, Ok(false)) {
+                self.sampler.pass(u32::from(most > 0));
                 // A failure is judged by the successes that come after it.
                 self.inputs[input].acked += std::mem::take(&mut acked);
+                let edge = edge_of(&tuple);
                 let executed =
                     Executed { tuple, task, input, edge, effects, sample, earlier: None };
-                done += u32::from(self.conclude(&executed, result));
+                done += u32::from(self.conclude(&executed, unusual.map(drop)));
                 self.out.emit_after_held_inputs();
                 if !self.tasks[task].takes_input()
                     || self.retries_come_first()

@@ -237,7 +237,7 @@ impl BoltExecutor {
         let mut batch = Batch::default();
         if let Some(packed) = hosted.requests.packed.remove(&held.order) {
             let envelope = Envelope { stream: stream.id | OPAQUE, ..envelope };
-            batch.push(envelope, &[ValueRef::Bytes(&packed)]);
+            batch.push(envelope, &[ValueRef::Bytes(&packed)][..]);
         } else if sender.is_some_and(|sender| !sender.spec.is_hosted()) {
             values.lend(|values| batch.push(envelope, values));
         } else {

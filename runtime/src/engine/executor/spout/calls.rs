@@ -11,10 +11,11 @@ use crate::engine::executor::instance::Instance;
 use crate::engine::failure::policy::{Action, Facts, Hook, decide};
 use crate::error::guarded;
 use crate::position::PositionRef;
+use crate::spout::wants_more;
 use crate::{Context, Error, ErrorKind, Next, Result, Spout, SpoutCollector};
 
-/// How often one task is asked in a row before acks and the other tasks get their turn.
-const CALLS_PER_TURN: u32 = 1024;
+/// How many calls or tuples one task gets in a row before acks and the other tasks have their turn.
+const TURN_LENGTH: u64 = 1024;
 /// A task that has gone this long without an error starts its back-off afresh.
 const HEALTHY_AFTER: Duration = Duration::from_secs(30);
 
@@ -77,8 +78,14 @@ impl<S: Spout> SpoutExecutor<S> {
             self.call((task.0 - self.first_task.0) as usize, |spout, _| spout.ack(id));
             any = true;
         }
-        while let Some((task, id, failure)) = self.out.trees.outcomes.pop_front() {
+        let mut all = std::mem::take(&mut self.out.trees.outcomes);
+        let mut outcomes = all.drain(..);
+        while let Some((task, id, failure)) = outcomes.next() {
             let at = (task.0 - self.first_task.0) as usize;
+            // The ids of an instance that has just crashed mean nothing to the next one.
+            if !self.tasks[at].instance.is_open() {
+                continue;
+            }
             if failure.is_none() && self.checkpoints.holds_acks() {
                 if self.checkpoints.hold(task, id) {
                     self.tasks[at].instance.context().request_checkpoint();
@@ -86,20 +93,20 @@ impl<S: Spout> SpoutExecutor<S> {
                 continue;
             }
             self.tasks[at].done &= failure.is_none();
-            self.call(at, |spout, out| {
+            self.call(at, |spout, _| {
                 if let Some(reason) = failure {
                     return spout.fail(id, &reason);
                 }
                 spout.ack(id)?;
-                let outcomes = &mut out.trees.outcomes;
-                while let Some((_, id, _)) =
-                    outcomes.pop_front_if(|(to, _, failure)| *to == task && failure.is_none())
-                {
-                    spout.ack(id)?;
-                }
-                Ok(())
+                let is_own_ack =
+                    |(to, _, failure): &&(_, _, Option<_>)| *to == task && failure.is_none();
+                let count = outcomes.as_slice().iter().take_while(is_own_ack).count();
+                outcomes.by_ref().take(count).try_for_each(|(_, id, _)| spout.ack(id))
             });
         }
+        drop(outcomes);
+        all.append(&mut self.out.trees.outcomes);
+        self.out.trees.outcomes = all;
         any
     }
 
@@ -116,18 +123,15 @@ impl<S: Spout> SpoutExecutor<S> {
             if !self.may_ask(at) {
                 continue;
             }
-            let max_pending = self.settings.max_spout_pending;
+            self.out.turn_ends_at = self.out.outbox.emitted + TURN_LENGTH;
+            let clock = self.shared.clock.clone();
             let next = self.call(at, |spout, out| {
-                for _ in 0..CALLS_PER_TURN {
+                for _ in 0..TURN_LENGTH {
                     let next = spout.next(out)?;
                     if next != Next::More {
                         return Ok(next);
                     }
-                    if *out.trees.pending(out.task) >= max_pending
-                        || out.outbox.channels.congested
-                        || out.fault.is_some()
-                        || out.outbox.shared.clock.coarse_nanos() != coarse_now
-                    {
+                    if !wants_more(out) || clock.coarse_nanos() != coarse_now {
                         break;
                     }
                 }

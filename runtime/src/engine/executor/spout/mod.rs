@@ -108,6 +108,8 @@ impl<S: Spout> SpoutExecutor<S> {
                 outbox,
                 task: first_task,
                 fault: None,
+                max_pending: shared.plan.component_of(*me).settings.max_spout_pending,
+                turn_ends_at: 0,
             },
             hosted: None,
             control: ControlInbox::default(),

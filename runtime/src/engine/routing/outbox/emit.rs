@@ -11,6 +11,7 @@ use crate::engine::routing::route::Target;
 use crate::engine::time::PartitionId;
 use crate::engine::transport::batch::{self, Envelope};
 use crate::engine::transport::inbox::RemoteEmit;
+use crate::engine::transport::payload::Payload;
 use crate::error::guarded;
 use crate::position::PositionRef;
 use crate::{Error, ErrorKind, OwnedTuple, Result, ValueRef, Values, tuple};
@@ -24,23 +25,23 @@ impl Outbox {
         &mut self,
         from: TaskId,
         roots: &[Root],
-        values: &[ValueRef<'_>],
+        values: &(impl Payload + ?Sized),
     ) -> Option<u64> {
         let out = &mut self.streams[self.plain_stream?];
         let [(route, combiner)] = &mut out.routes[..] else { return None };
         if out.watched
-            || values.len() != out.stream.fields.len()
-            || !batch::plainly_fits(values, roots)
+            || values.count() != out.stream.fields.len()
+            || values.size_bound()? + size_of_val(roots) > batch::MAX_TUPLE_BYTES
             || combiner.as_mut().is_some_and(|combiner| !combiner.skips())
         {
             return None;
         }
-        let target = route.choose_one(values, |channel| self.channels.is_slow(channel))?;
+        let target = route.choose_one(values.as_slice(), |at| self.channels.is_slow(at))?;
         out.stats.emitted += 1;
         out.stats.transferred += 1;
         self.emitted += 1;
         for &(field, at) in &out.times_at {
-            self.watermarks.observe(field, values[at]);
+            self.watermarks.observe(field, values.value(at));
         }
         let source = from.0 as u16;
         let stream = out.stream.id;

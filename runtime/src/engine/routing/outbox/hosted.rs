@@ -41,10 +41,8 @@ impl Outbox {
                 edges ^= self.channels.refuse(channel, envelope);
                 continue;
             };
-            if !batch::plainly_fits(&[value], roots) {
-                batch::check_size(&[value], roots)?;
-            }
-            edges ^= self.channels.push(channel, envelope, &[value]);
+            batch::check_size(&[value], roots)?;
+            edges ^= self.channels.push(channel, envelope, &[value][..]);
         }
         if self.channels.overflowing {
             self.wait_for_credit();
