@@ -102,18 +102,18 @@ fn search(
 pub fn lanes_at(bytes: &[u8], at: usize) -> u8x16 {
     match bytes.get(at..at.wrapping_add(LANES)).and_then(<[u8]>::first_chunk) {
         Some(lanes) => u8x16::from_array(*lanes),
-        None => last_lanes(bytes, at),
+        None => u8x16::from_array(last_lanes(bytes, at).to_le_bytes()),
     }
 }
 
-#[inline(never)]
-fn last_lanes(bytes: &[u8], at: usize) -> u8x16 {
+/// It gives a number, which comes back in registers.
+#[cold]
+fn last_lanes(bytes: &[u8], at: usize) -> u128 {
     let rest = bytes.get(at..).unwrap_or_default();
-    let number = match bytes.last_chunk::<LANES>() {
+    match bytes.last_chunk::<LANES>() {
         Some(last) => u128::from_le_bytes(*last).unbounded_shr(8 * (LANES - rest.len()) as u32),
         None => rest.iter().rev().fold(0, |number, &byte| (number << 8) | u128::from(byte)),
-    };
-    u8x16::from_array(number.to_le_bytes())
+    }
 }
 
 #[inline(always)]

@@ -107,6 +107,16 @@ impl Collector {
         self.emit_after_held_inputs();
     }
 
+    /// Goes on to inputs of the same task and stream that belong to as many other trees.
+    #[inline]
+    pub(crate) fn change_trees(&mut self, roots: &[Root]) {
+        self.send_edges();
+        match (&mut self.call.roots[..], roots) {
+            ([own], [only]) => *own = *only,
+            (own, _) => own.copy_from_slice(roots),
+        }
+    }
+
     /// Ends a run or a hook.
     #[inline]
     pub(crate) fn end_call(&mut self) {

@@ -25,7 +25,7 @@ pub(crate) mod tag {
     pub const MAP: u8 = 9;
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn key_hash(key: &[u8]) -> u64 {
     xxhash_rust::xxh3::xxh3_64(key)
 }

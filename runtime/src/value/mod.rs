@@ -69,6 +69,8 @@ pub enum Value {
 /// A value borrowed from a tuple or from a [`Value`]. It displays as JSON.
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
+// With a narrow tag, each move copies the padding in pieces, which stalls the processor.
+#[repr(u64)]
 pub enum ValueRef<'a> {
     /// No value.
     Null,

@@ -102,6 +102,8 @@ impl Acks {
 pub(crate) struct AckBuffer {
     /// The acks for each spout executor, in the order of the executors.
     lanes: Vec<(ExecutorId, Acks)>,
+    /// The place of the lane that was used last.
+    last_lane: usize,
     unsent: bool,
 }
 
@@ -151,10 +153,17 @@ impl AckBuffer {
     #[inline]
     fn lane(&mut self, spout: ExecutorId) -> &mut Acks {
         self.unsent = true;
-        let at = self.lanes.binary_search_by_key(&spout, |(id, _)| *id).unwrap_or_else(|at| {
+        if self.lanes.get(self.last_lane).is_none_or(|(id, _)| *id != spout) {
+            self.last_lane = self.find_lane(spout);
+        }
+        &mut self.lanes[self.last_lane].1
+    }
+
+    #[inline(never)]
+    fn find_lane(&mut self, spout: ExecutorId) -> usize {
+        self.lanes.binary_search_by_key(&spout, |(id, _)| *id).unwrap_or_else(|at| {
             self.lanes.insert(at, (spout, Acks::default()));
             at
-        });
-        &mut self.lanes[at].1
+        })
     }
 }

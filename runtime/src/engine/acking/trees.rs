@@ -118,7 +118,7 @@ impl<Id> Trees<Id> {
             match origin {
                 Origin::Spout(id) => {
                     let reason = sent.as_ref().err().map(|error| Rc::new(own_fault(outbox, error)));
-                    self.outcomes.push((task, id, reason));
+                    self.add_outcome(|| (task, id, reason));
                 }
                 Origin::Rejected(rejected) => self.ack_once_stored(outbox, task, rejected.1),
             }
@@ -146,6 +146,12 @@ impl<Id> Trees<Id> {
                 Err(error)
             }
         }
+    }
+
+    /// The outcome is made in its place, for the reason that [`Ledger::open`] gives.
+    #[inline(always)]
+    fn add_outcome(&mut self, outcome: impl FnOnce() -> (TaskId, Id, Option<Rc<FailReason>>)) {
+        self.outcomes.extend(std::iter::once_with(outcome));
     }
 
     pub fn reject(
@@ -191,7 +197,7 @@ impl<Id> Trees<Id> {
             stats.complete_latency.record(took, tree.weight.into());
         }
         match tree.origin {
-            Origin::Spout(id) => self.outcomes.push((tree.task, id, None)),
+            Origin::Spout(id) => self.add_outcome(|| (tree.task, id, None)),
             Origin::Rejected(rejected) => self.ack_once_stored(outbox, tree.task, rejected.1),
         }
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
 use storm_topology::dead_letter::Kind;
 use storm_topology::layout::TaskId;
 use storm_topology::metrics::OutputStats;
@@ -19,7 +20,10 @@ use crate::{Error, Result, ValueRef};
 
 pub(crate) struct OutStream {
     pub(super) stream: Arc<Stream>,
-    pub(super) routes: Vec<(Route, Option<Box<Combiner>>)>,
+    /// The stream's id and its number of fields, where an emit finds them without a pointer to follow.
+    pub(super) id: u32,
+    pub(super) arity: usize,
+    pub(super) routes: SmallVec<[(Route, Option<Box<Combiner>>); 1]>,
     /// Each time field that is read here and that it has: its number, and its position.
     pub(super) times_at: Box<[(usize, usize)]>,
     /// Whether the stream's subscribers are direct. Validation refuses a mix.
@@ -48,7 +52,7 @@ impl OutStream {
         };
         let time_fields = plan.component_of(*me).spec.event_time.iter().flat_map(EventTime::fields);
         let partner = next_in_chain(plan, &init.code.chainable, *me);
-        let mut routes = Vec::new();
+        let mut routes = SmallVec::<[_; 1]>::new();
         // A host chooses the tasks of hosted subscribers itself, but rejects come from the engine.
         let is_hosted = plan.component_of(*me).spec.is_hosted() && stream.name != ERRORS_STREAM;
         for bolt in plan.components.iter().filter(|bolt| !(is_hosted && bolt.spec.is_hosted())) {
@@ -88,6 +92,8 @@ impl OutStream {
         let stats = OutputStats { stream: stream.name.clone(), ..OutputStats::default() };
         Self {
             stream: stream.clone(),
+            id: stream.id,
+            arity: stream.fields.len(),
             direct: routes.iter().any(|(route, _)| route.is_direct()),
             times_at: time_fields.enumerate().filter_map(position).collect(),
             routes,

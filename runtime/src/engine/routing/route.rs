@@ -28,10 +28,11 @@ pub(crate) struct Route {
     rule: Rule,
 }
 
+#[repr(u8)]
 enum Rule {
     /// The first task gets every tuple. This also stands for any grouping that has a single task to
     /// choose from.
-    First,
+    First(Target),
     RoundRobin {
         next: usize,
         load_aware: bool,
@@ -39,7 +40,7 @@ enum Rule {
     Fields {
         key: Key,
         groups: u32,
-        owners: Box<[u16]>,
+        owners: Box<[Target]>,
     },
     /// The task that a Java sender would choose by the values at these positions.
     JavaFields(Vec<usize>),
@@ -111,15 +112,16 @@ impl Route {
                 Rule::Custom { grouping, fields: fields.into(), tasks, chosen: Vec::new() }
             }
             (Grouping::Direct, _) => Rule::Direct,
-            _ if targets.len() == 1 => Rule::First,
-            (Grouping::Global, _) => Rule::First,
-            (Grouping::Fields(names), _) if names.is_empty() => Rule::First,
+            _ if targets.len() == 1 => Rule::First(targets[0]),
+            (Grouping::Global, _) => Rule::First(targets[0]),
+            (Grouping::Fields(names), _) if names.is_empty() => Rule::First(targets[0]),
             (Grouping::Fields(_), _) if hashes_as_java => {
                 Rule::JavaFields(key.paths.iter().map(FieldPath::field).collect())
             }
             (Grouping::Fields(_), _) => {
-                let owner =
-                    |group| encoding::owner_of(group, key_groups, targets.len() as u32) as u16;
+                let owner = |group| {
+                    targets[encoding::owner_of(group, key_groups, targets.len() as u32) as usize]
+                };
                 Rule::Fields {
                     key,
                     groups: key_groups,
@@ -168,13 +170,13 @@ impl Route {
         values: Option<&[ValueRef<'_>]>,
         is_slow: impl Fn(u16) -> bool,
     ) -> Option<Target> {
-        let targets = &self.targets[..];
-        let at = match &mut self.rule {
-            Rule::First => 0,
+        match &mut self.rule {
+            Rule::First(target) => Some(*target),
             Rule::Fields { key, groups, owners } => {
-                owners[encoding::key_group(key.hash(values?), *groups) as usize].into()
+                Some(owners[encoding::key_group(key.hash(values?), *groups) as usize])
             }
             Rule::RoundRobin { next, load_aware } => {
+                let targets = &self.targets[..];
                 let after = |at: usize| if at + 1 == targets.len() { 0 } else { at + 1 };
                 let mut at = *next;
                 // With every task slow, this comes full circle.
@@ -185,11 +187,10 @@ impl Route {
                     at = after(at);
                 }
                 *next = after(at);
-                at
+                Some(targets[at])
             }
-            _ => return None,
-        };
-        Some(targets[at])
+            _ => None,
+        }
     }
 
     fn choose_otherwise(

@@ -285,29 +285,27 @@ impl Batch {
     /// end there, and are then copied as one.
     #[inline(always)]
     pub(super) fn copy_values(&mut self, from: &Batch, slots: &[Slot]) {
-        let Self { text, bytes, .. } = self;
+        let source = from.text.as_str();
         let mut uncopied = 0..0;
-        self.slots.extend(slots.iter().map(|&slot| {
-            let start = if slot.tag == u32::from(tag::STRING) || slot.tag == u32::from(tag::DECIMAL)
-            {
-                let piece = slot.range();
-                if piece.start != uncopied.end {
+        for &slot in slots {
+            let mut start = slot.low as usize;
+            if slot.tag == u32::from(tag::STRING) || slot.tag == u32::from(tag::DECIMAL) {
+                if start != uncopied.end {
                     if !uncopied.is_empty() {
-                        text.push_str(&from.text[uncopied.clone()]);
+                        self.text.push_str(&source[uncopied.clone()]);
                     }
-                    uncopied.start = piece.start;
+                    uncopied.start = start;
                 }
-                uncopied.end = piece.end;
-                text.len() + piece.start - uncopied.start
+                uncopied.end = slot.range().end;
+                start += self.text.len();
+                start -= uncopied.start;
             } else if slot.tag == u32::from(tag::BYTES) || slot.tag == u32::from(tag::LIST) {
-                bytes.extend_from_slice(&from.bytes[slot.range()]);
-                bytes.len() - slot.high as usize
-            } else {
-                return slot;
-            };
-            Slot { low: start as u32, ..slot }
-        }));
-        text.push_str(&from.text[uncopied]);
+                start = self.bytes.len();
+                self.bytes.extend_from_slice(&from.bytes[slot.range()]);
+            }
+            self.slots.push(Slot { low: start as u32, ..slot });
+        }
+        self.text.push_str(&source[uncopied]);
     }
 
     fn store_other(&mut self, value: &ValueRef<'_>) -> (u8, u64) {

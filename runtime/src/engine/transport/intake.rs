@@ -20,6 +20,8 @@ use crate::engine::worker_shared::WorkerShared;
 
 /// Input counts as slow below this many tuples a second.
 const LOW_RATE_BELOW: u64 = 2000;
+/// This bounds what is looked at in vain if the executor stops early.
+const MAX_ALIKE_RUNS: usize = 64;
 
 pub(crate) struct Intake {
     shared: Arc<WorkerShared>,
@@ -61,19 +63,30 @@ impl Cursor {
         self.root..self.root + run.roots as usize
     }
 
-    /// Moves past `tuples` tuples of the current run, each with `arity` values.
+    /// The next runs that differ from the current one in nothing but their trees. Where each tuple has
+    /// a tree of its own, that lets one loop go through many.
+    #[inline]
+    pub fn alike_runs(&self, run: Run) -> &[Run] {
+        let is_alike = |next: &&Run| Run { tuples: run.tuples, ..**next } == run;
+        let later = &self.batch.runs[self.run + 1..];
+        &later[..later.iter().take(MAX_ALIKE_RUNS).take_while(is_alike).count()]
+    }
+
+    /// Moves past `tuples` tuples of the current run and those alike, each with `arity` values.
     #[inline]
     pub fn advance(&mut self, tuples: u32, arity: usize) {
         self.done += tuples;
         self.tuple += tuples;
         self.slot += tuples as usize * arity;
-        let run = self.batch.runs[self.run];
-        if self.done == run.tuples {
+        while let Some(run) = self.batch.runs.get(self.run)
+            && self.done >= run.tuples
+            && !run.is_marker()
+        {
             self.run += 1;
-            self.done = 0;
+            self.done -= run.tuples;
             self.root += run.roots as usize;
-            self.pass_markers();
         }
+        self.pass_markers();
     }
 
     #[inline]

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use storm_runtime::{Context, Entries, Error, FailReason, Next, Result, Spout, SpoutCollector};
+use storm_runtime::{
+    Context, Entries, Error, FailReason, Next, Result, Spout, SpoutCollector, Values,
+};
 
 use super::tally::{self, Control, Tally};
 use crate::protocol::{FIRST_ORDER_MS, Guarantee, Job};
@@ -14,7 +16,7 @@ type Due = Option<Instant>;
 /// A line of the input, ready to emit.
 pub trait Record: Sized + 'static {
     fn parse(line: &'static str) -> Option<Self>;
-    fn emit(&self, number: u64, due: Due, out: &mut SpoutCollector<Due>);
+    fn values(&self, number: u64) -> impl Values;
 }
 
 impl Record for &'static str {
@@ -23,8 +25,8 @@ impl Record for &'static str {
     }
 
     #[inline]
-    fn emit(&self, _: u64, due: Due, out: &mut SpoutCollector<Due>) {
-        out.emit_tracked(due, (*self,));
+    fn values(&self, _: u64) -> impl Values {
+        (*self,)
     }
 }
 
@@ -54,13 +56,12 @@ impl Record for Order {
     }
 
     #[inline]
-    fn emit(&self, number: u64, due: Due, out: &mut SpoutCollector<Due>) {
+    fn values(&self, number: u64) -> impl Values {
         let Self { texts: [seller, buyer, item, currency, country], quantity, cents, discount } =
             *self;
         let order = number as i64;
         let at = FIRST_ORDER_MS + number as i64;
-        let values = (order, seller, buyer, item, quantity, cents, currency, country, discount, at);
-        out.emit_tracked(due, values);
+        (order, seller, buyer, item, quantity, cents, currency, country, discount, at)
     }
 }
 
@@ -132,7 +133,11 @@ impl<R: Record> Spout for Cycle<R> {
             due = Some(at);
             *emitted += 1;
         }
-        self.records[self.line].emit(self.next, due, out);
+        let values = self.records[self.line].values(self.next);
+        match self.job.guarantee {
+            Guarantee::AtLeastOnce => out.emit_tracked(due, values),
+            Guarantee::AtMostOnce | Guarantee::ExactlyOnce => out.emit(values),
+        }
         self.tally().emitted.add(1);
         self.next += u64::from(spouts);
         self.line += spouts as usize;

@@ -8,6 +8,7 @@ use storm_topology::layout::TaskId;
 use super::BoltExecutor;
 use super::failures::Failure;
 use crate::collector::call::AckOwner;
+use crate::engine::acking::ledger::Root;
 use crate::engine::acking::unsettled::HeldInput;
 use crate::engine::failure::evidence::{Suspects, Suspicion, fingerprint};
 use crate::engine::failure::policy::Hook;
@@ -43,6 +44,36 @@ fn tuple_at<'a>(cursor: &'a Cursor, run: Run, stream: &'a Arc<Stream>, nth: u32)
     let slots = &cursor.batch.slots[cursor.slot + nth as usize * arity..][..arity];
     let source_task = TaskId(run.source.into());
     Tuple { batch: &cursor.batch, slots, stream, source_task, index: cursor.tuple + nth }
+}
+
+/// Anchors a bolt's emits to the trees of each input, as its executor goes through runs that are alike.
+struct TreeFollower<'a> {
+    /// The first tuple of the next run.
+    next_tuple: u32,
+    runs: std::slice::Iter<'a, Run>,
+    /// The roots of those runs.
+    roots: &'a [Root],
+}
+
+impl<'a> TreeFollower<'a> {
+    #[inline]
+    fn new(cursor: &'a Cursor, current: Run, alike: &'a [Run]) -> Self {
+        let roots = &cursor.batch.roots[cursor.roots_of(current).end..];
+        Self { next_tuple: cursor.tuple + current.tuples, runs: alike.iter(), roots }
+    }
+
+    /// Takes the tuples in order.
+    #[inline(always)]
+    fn advance(&mut self, tuple: &Tuple<'_>, out: &mut Collector) {
+        if tuple.index == self.next_tuple
+            && let Some(run) = self.runs.next()
+        {
+            let own;
+            (own, self.roots) = self.roots.split_at(run.roots as usize);
+            out.change_trees(own);
+            self.next_tuple += run.tuples;
+        }
+    }
 }
 
 /// Gives a bolt a tuple, or a partial result.
@@ -116,6 +147,9 @@ impl BoltExecutor {
                 self.enter_partition(cursor.partition);
                 is_usual &= self.time.old_time_at(input).is_none();
             }
+            let alike = if is_usual && !only_one { cursor.alike_runs(run) } else { &[] };
+            let mut trees = TreeFollower::new(&cursor, run, alike);
+            run.tuples += alike.iter().map(|run| run.tuples).sum::<u32>();
             if is_usual && !only_one && self.out.states[at].is_large() {
                 run.tuples = run.tuples.min(LOOKAHEAD as u32);
                 self.prefetch_state(&cursor, run, stream, at);
@@ -128,6 +162,7 @@ impl BoltExecutor {
                     (at, input),
                     coarse_now,
                     |bolt, tuple, out| {
+                        trees.advance(tuple, out);
                         positions.advance(tuple, &mut out.outbox.channels);
                         bolt.execute(tuple, out)
                     },

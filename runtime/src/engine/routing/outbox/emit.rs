@@ -30,7 +30,7 @@ impl Outbox {
         let out = &mut self.streams[self.plain_stream?];
         let [(route, combiner)] = &mut out.routes[..] else { return None };
         if out.watched
-            || values.count() != out.stream.fields.len()
+            || values.count() != out.arity
             || values.size_bound()? + size_of_val(roots) > batch::MAX_TUPLE_BYTES
             || combiner.as_mut().is_some_and(|combiner| !combiner.skips())
         {
@@ -44,8 +44,7 @@ impl Outbox {
             self.watermarks.observe(field, values.value(at));
         }
         let source = from.0 as u16;
-        let stream = out.stream.id;
-        let envelope = Envelope { source, target: target.task, stream, roots };
+        let envelope = Envelope { source, target: target.task, stream: out.id, roots };
         let edge = self.channels.push(target.channel, envelope, values);
         if self.channels.overflowing {
             self.wait_for_credit();
