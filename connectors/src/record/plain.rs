@@ -62,9 +62,10 @@ impl<'a> Run<'a> {
     #[inline]
     fn objects(self, schema: &Schema, take: impl FnMut(Plain<'_, '_>) -> bool) -> Mark {
         let text = self.text;
-        let shapes = &mut schema.finder.borrow_mut().shapes;
         let history = History::default();
         self.each(take, |at, record| {
+            // `take` may read records too, so the finder is lent for no longer than this.
+            let shapes = &mut schema.finder.borrow_mut().shapes;
             let end = shapes.fit(text.as_bytes(), at)?;
             matches!(text.as_bytes().get(end)?, b'\n' | b'\r').then_some(())?;
             json::read_shaped(schema, shapes, text, &history, record).ok()?;
