@@ -1,7 +1,9 @@
 //! A tuple's fields by name. Those that a bolt reads are found once, at start.
 
-use storm_runtime::internal::find_field;
-use storm_runtime::{Context, Error, Result, Tuple, Value, ValueRef};
+use storm_runtime::internal::{FieldPath, find_field};
+use storm_runtime::{Context, Error, Result, Tuple, Value, ValueRef, Values};
+
+use crate::kind::OptionError;
 
 /// The fields of the task's default stream.
 pub fn outputs(context: &Context) -> &[String] {
@@ -20,7 +22,6 @@ pub fn entry<'a>(map: &'a Value, name: &str) -> Option<&'a Value> {
 }
 
 /// The fields of the task's inputs, which must be alike.
-#[cfg(feature = "cel")]
 pub fn inputs(context: &Context) -> Result<&[String]> {
     let mut all = context.component().inputs().map(|input| input.fields());
     let first = all.next().unwrap_or_default();
@@ -28,6 +29,34 @@ pub fn inputs(context: &Context) -> Result<&[String]> {
         return Err(Error::fatal("its inputs must have the same fields"));
     }
     Ok(first)
+}
+
+/// Finds the field, or the path such as `order.items`, that `option` names.
+pub fn find_path(option: &str, path: &str, fields: &[String]) -> Result<FieldPath, OptionError> {
+    FieldPath::find(fields, path).ok_or_else(|| {
+        let suggestion = format!("use one of {}", fields.join(", "));
+        OptionError::at(option, format!("its input has no field {path:?}"), suggestion)
+    })
+}
+
+/// The value at a path, which is null if it is absent. A path through anything but maps rejects the tuple.
+#[inline]
+pub fn read_path<'a>(path: &FieldPath, input: &Tuple<'a>) -> Result<ValueRef<'a>> {
+    let field: ValueRef<'a> = input.get(path.field())?;
+    match path.read(|_| field) {
+        ValueRef::Null => path.check(|_| field).map(|()| ValueRef::Null),
+        value => Ok(value),
+    }
+}
+
+/// Values that are emitted as they are, where those of a plain slice would be copied first.
+pub struct Borrowed<'a>(pub &'a [ValueRef<'a>]);
+
+impl Values for Borrowed<'_> {
+    #[inline]
+    fn lend<R>(&self, read: impl FnOnce(&[ValueRef<'_>]) -> R) -> R {
+        read(self.0)
+    }
 }
 
 #[derive(Debug, Default)]

@@ -51,6 +51,8 @@ mod keyed;
 #[doc(hidden)]
 pub mod kind;
 mod local_path;
+#[cfg(any(feature = "redis", feature = "sql"))]
+mod lookup;
 mod options;
 mod output;
 mod record;
@@ -83,6 +85,8 @@ pub use self::keyed::count::CountOptions;
 pub use self::keyed::dedupe::DedupeOptions;
 pub use self::keyed::join::{JoinOptions, JoinType};
 pub use self::keyed::window::WindowOptions;
+#[cfg(any(feature = "redis", feature = "sql"))]
+pub use self::lookup::{LookupOptions, Names};
 pub use self::output::file::{FileMode, FileSinkOptions};
 pub use self::output::stdout::StdoutSinkOptions;
 pub use self::record::reader::FileFormat;
@@ -91,6 +95,7 @@ pub use self::record::{FieldType, Notation, RepeatedHour, Totals};
 pub use self::redis::{RedisSinkOptions, RedisSpoutOptions, RedisStart};
 #[cfg(feature = "sql")]
 pub use self::sql::SqlSinkOptions;
+pub use self::transform::explode::{ExplodeOptions, Unmatched};
 #[cfg(feature = "cel")]
 pub use self::transform::filter::FilterOptions;
 #[cfg(feature = "cel")]

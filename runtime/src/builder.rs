@@ -224,6 +224,16 @@ impl TopologyBuilder {
     }
 }
 
+/// Adds a [`Batching`](crate::bolt::Batching) bolt that keeps no state.
+pub fn batching_bolt<'a, B: Bolt>(
+    topology: &'a mut TopologyBuilder,
+    id: &str,
+    make: impl Fn() -> B + Send + Sync + 'static,
+) -> BoltDeclarer<'a> {
+    let make: Factory<Box<dyn Bolt>> = Arc::new(move || Box::new(make()));
+    topology.batching_bolt(id, move |_| make.clone())
+}
+
 /// What the code of a component says that it keeps.
 pub fn keeps_of(topology: &TopologyBuilder, id: &str) -> storm_topology::state::Keeps {
     topology.code.keeps.get(id).map(|keeps| keeps.spec.clone()).unwrap_or_default()

@@ -124,8 +124,9 @@ pub mod internal {
     pub use storm_topology::spec::{InputOrder, Overwrites, find_field};
     pub use storm_topology::state::COPY_ID;
 
+    pub use crate::bolt::Batching;
     pub use crate::builder::{
-        bounded, keeps_of, overwrites, skips_backlog, state_traits_of, with_spec,
+        batching_bolt, bounded, keeps_of, overwrites, skips_backlog, state_traits_of, with_spec,
     };
     pub use crate::collector::has_ended;
     pub use crate::context::{can_resume, is_local_run, keeps_order};

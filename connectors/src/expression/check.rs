@@ -16,6 +16,7 @@ use storm_runtime::internal::rule;
 use storm_runtime::{ToValue, Value};
 
 use super::Bindings;
+use super::extensions::{self, calendar};
 use super::functions::text;
 use super::numbers::is;
 use super::quotient::Quotient;
@@ -39,6 +40,8 @@ pub struct Known {
     pub constant: Option<Box<dyn Val>>,
     /// Whether the part, or an item of it, may be a [`Quotient`].
     pub may_be_quotient: bool,
+    /// Whether a sum, which may be whole only by chance, goes into the part by arithmetic alone.
+    pub has_total: bool,
     /// Whether the part is a list whose items are all declared to be text.
     pub has_text_items: bool,
     /// Whether the part is nothing but a field.
@@ -61,6 +64,7 @@ impl Known {
         let mut known = Self::default();
         for part in parts {
             known.may_be_quotient |= part.may_be_quotient;
+            known.has_total |= part.has_total;
             known.sources.extend(part.sources.iter().cloned());
         }
         known
@@ -147,7 +151,7 @@ pub fn evaluate(
             }
         }
     }
-    super::resolve(node, &Samples(samples, Bindings { values: &[], patterns }), detach)
+    super::resolve(node, &Samples(samples, Bindings::new(&[], patterns)), detach)
 }
 
 /// Tries a call on samples, and returns what is known of its result, or why it can never work.
@@ -187,10 +191,11 @@ pub fn try_call(
         }
     }
     let is_misfit = |error: &ExecutionError| matches!(error, ExecutionError::NoSuchOverload(_));
+    let goes_by_content = BY_LENGTH.contains(&name) || extensions::find(name).is_some();
     match results.into_iter().reduce(Type::either) {
         Some(kind) => Ok(Known::of(kind)),
         None if varying == 0 => Err(errors.first().map_or(String::new(), super::explain)),
-        None if BY_LENGTH.contains(&name) && !errors.iter().all(is_misfit) => Ok(Known::default()),
+        None if goes_by_content && !errors.iter().all(is_misfit) => Ok(Known::default()),
         None => Err(format!("`{}` can never work on {}", spelling(name), describe(operands))),
     }
 }
@@ -201,6 +206,16 @@ fn spelling(name: &str) -> &str {
 
 fn describe(operands: &[Known]) -> String {
     operands.iter().map(Known::describe).collect::<Vec<_>>().join(" and ")
+}
+
+/// Finds a fixed format or zone that is wrong.
+pub fn check_calendar(name: &str, operands: &[Known]) -> Result<(), String> {
+    if !["formatTime", "parseTime"].contains(&name) {
+        return Ok(());
+    }
+    let fixed_text = |at: usize| text(operands.get(at)?.constant.as_deref()?);
+    fixed_text(1).map(calendar::check_format).transpose()?;
+    fixed_text(2).map(calendar::zone).transpose().map(drop)
 }
 
 /// Finds the comparisons that run without an error, and yet cannot mean what they say.

@@ -12,6 +12,7 @@ use cel::common::value::{CowVal, Val};
 use cel::{Env, ExecutionError, IdedExpr};
 
 use super::concatenation::text_or_null;
+use super::extensions::{self, EXTENSIONS, calendar, lists};
 use super::numbers::Operator::{Add, Divide, Multiply, Remainder, Subtract};
 use super::numbers::{self, arithmetic, number};
 use super::values::{DECIMAL, Exact, Pattern, exact, weight};
@@ -20,7 +21,7 @@ use super::{comparisons, times};
 /// The units that one evaluation may spend. A value costs one, and text one more for each 16 bytes.
 pub const BUDGET: usize = 1_000_000;
 
-pub const FUNCTIONS: [&str; 37] = [
+pub const FUNCTIONS: [&str; 38] = [
     "bool",
     "bytes",
     "charAt",
@@ -47,6 +48,7 @@ pub const FUNCTIONS: [&str; 37] = [
     "lastIndexOf",
     "lowerAscii",
     "matches",
+    "now",
     "replace",
     "round",
     "size",
@@ -71,6 +73,10 @@ pub const SETTLE: &str = "#settle";
 pub const UNCUT: &str = "#uncut";
 pub const TRUNCATE: &str = "#truncate";
 pub const FRACTIONAL: &str = "#fractional";
+
+// Each of these internal functions takes two operands.
+pub const IN_ZONE: &str = "#inZone";
+pub const ENTRY_OR_NULL: &str = "#entryOrNull";
 
 pub type Args<'b, 'v> = Vec<CowVal<'b, 'v>>;
 pub type Outcome<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
@@ -161,7 +167,8 @@ pub static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
         (FRACTIONAL, DYN_TYPE, |mut args| Ok(numbers::fractional(args.remove(0)))),
         ("decimal", DYN_TYPE, numbers::decimal),
         ("double", DECIMAL.to_owned(), |args| {
-            let float = number("double", &args[0])?.to_f64().unwrap_or(f64::NAN);
+            // The library's own conversion drops the later digits, and may miss the nearest double.
+            let float = number("double", &args[0])?.to_plain_string().parse().unwrap_or(f64::NAN);
             Ok(CowVal::owned(CelDouble::from(float)))
         }),
         ("int", DECIMAL.to_owned(), |args| {
@@ -184,6 +191,20 @@ pub static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
             let takes = (0..count).map(|_| DYN_TYPE).collect();
             let id = format!("#{name}{count}");
             declared = declared.and(env.add_overload(&format!("#{name}"), &id, takes, function));
+        }
+    }
+    for (name, function) in
+        [(IN_ZONE, calendar::in_zone as Function), (ENTRY_OR_NULL, lists::entry_or_null)]
+    {
+        declared = declared.and(env.add_overload(name, name, vec![DYN_TYPE, DYN_TYPE], function));
+    }
+    // The number of arguments is checked when a call is rewritten.
+    for extension in &EXTENSIONS {
+        let name = format!("#{}", extension.name);
+        for count in 1..=extensions::MAX_ARGUMENTS {
+            let takes = (0..count).map(|_| DYN_TYPE).collect();
+            let id = format!("{name}/{count}");
+            declared = declared.and(env.add_overload(&name, &id, takes, extension.function));
         }
     }
     declared.expect("each overload is declared once");

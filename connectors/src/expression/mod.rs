@@ -8,6 +8,7 @@ mod check;
 mod comparisons;
 mod compiled;
 mod concatenation;
+mod extensions;
 mod functions;
 mod numbers;
 mod quotient;
@@ -25,7 +26,7 @@ use cel::context::VariableResolver;
 use cel::{Context, ExecutionError, IdedExpr};
 use regex::Regex;
 use storm_runtime::internal::rule;
-use storm_runtime::{Error, Result, ToValue, Tuple, Value, ValueRef};
+use storm_runtime::{Error, Result, Timestamp, ToValue, Tuple, Value, ValueRef};
 
 use self::compiled::Program;
 use self::values::Pattern;
@@ -115,7 +116,7 @@ impl Expression {
                 (cause, r#"write, for example, `status >= 500 && method == "GET"`"#.to_string())
             })?;
             let prepared = rewrite::prepare(tree, fields, types)?;
-            let program = Program::compile(&prepared.tree, &prepared.patterns);
+            let program = Program::compile(&prepared.tree, &prepared.patterns, source.len());
             Ok(Self { name: key.unwrap_or(option).into(), program, ..prepared })
         };
         let compiled = std::thread::scope(|scope| {
@@ -163,7 +164,7 @@ fn interpret(
     values: &[ValueRef<'_>],
     used: Use,
 ) -> Result<Value, String> {
-    let result = resolve(tree, &Bindings { values, patterns }, |it| values::from_cel(it, used));
+    let result = resolve(tree, &Bindings::new(values, patterns), |it| values::from_cel(it, used));
     result.map_err(|error| explain(&error))?
 }
 
@@ -201,10 +202,17 @@ fn explain(error: &ExecutionError) -> String {
     why[..why.floor_char_boundary(300)].to_owned()
 }
 
-/// Resolves the names that [`rewrite`] has given to fields and patterns.
+/// Resolves the names that [`rewrite`] has given to fields, patterns and `now()`.
 struct Bindings<'a> {
     values: &'a [ValueRef<'a>],
     patterns: &'a [Pattern],
+    now: Timestamp,
+}
+
+impl<'a> Bindings<'a> {
+    fn new(values: &'a [ValueRef<'a>], patterns: &'a [Pattern]) -> Self {
+        Self { values, patterns, now: Timestamp::now() }
+    }
 }
 
 impl VariableResolver for Bindings<'_> {
@@ -212,6 +220,7 @@ impl VariableResolver for Bindings<'_> {
         let index = |prefix| name.strip_prefix(prefix)?.parse::<usize>().ok();
         match index(rewrite::FIELD) {
             Some(index) => Some(values::to_cel(*self.values.get(index)?).into()),
+            None if name == rewrite::NOW => Some(values::to_cel_owned(self.now.into()).into()),
             None => Some(CowVal::Borrowed(self.patterns.get(index(rewrite::PATTERN)?)?)),
         }
     }

@@ -14,15 +14,17 @@ use storm_runtime::internal::rule::{self, Meaning};
 
 use super::Expression;
 use super::check::{self, Known};
+use super::extensions::{self, EXTENSIONS, Extension, patterns};
 use super::functions::{
-    CONDITION, FRACTIONAL, FUNCTIONS, HINTED, Hints, NUMBER, OPERAND, OVERRIDDEN, SETTLE, TEXT,
-    TIME, TRUNCATE, UNCUT, WEIGH, text,
+    CONDITION, ENTRY_OR_NULL, FRACTIONAL, FUNCTIONS, HINTED, Hints, IN_ZONE, NUMBER, OPERAND,
+    OVERRIDDEN, SETTLE, TEXT, TIME, TRUNCATE, UNCUT, WEIGH, text,
 };
 use super::values::Pattern;
 use crate::kind::{Type, Types, Use, Uses};
 
 pub const FIELD: &str = "#field";
 pub const PATTERN: &str = "#pattern";
+pub const NOW: &str = "#now";
 
 /// The deepest nesting of an expression. Evaluation recurses, on an executor's stack.
 const MAX_DEPTH: usize = 32;
@@ -133,6 +135,12 @@ impl Rewriter<'_> {
                 let name = literal(args.first().filter(|_| args.len() == 1), "field")?.to_owned();
                 self.field(&name, node)?
             }
+            Expr::Call(CallExpr { func_name, target: None, args })
+                if func_name == "now" && args.is_empty() =>
+            {
+                node.expr = Expr::Ident(NOW.into());
+                Known::of(Some(Type::Timestamp))
+            }
             Expr::Call(call) => self.call(call, depth)?,
             Expr::Select(select) => {
                 let operand = self.visit(&mut select.operand, depth)?;
@@ -206,22 +214,24 @@ impl Rewriter<'_> {
     }
 
     fn call(&mut self, call: &mut CallExpr, depth: usize) -> Result<Known, Refusal> {
+        extensions::qualify(call);
         let name = call.func_name.clone();
         let name = name.as_str();
-        if name.starts_with(char::is_alphabetic) && !FUNCTIONS.contains(&name) {
-            let cause = format!("it calls unknown function `{name}`");
-            return Err((cause, format!("use one of {}", FUNCTIONS.join(", "))));
-        }
-        let pattern = (name == "matches").then(|| self.pattern(call.args.pop())).transpose()?;
         let has_target = call.target.is_some();
         let target = call.target.take().map(|target| *target);
         let mut parts: Vec<_> = target.into_iter().chain(call.args.drain(..)).collect();
+        let extension = find_function(name, parts.len())?;
+        let takes_pattern = name == "matches" || name.starts_with("regex.");
+        let pattern = takes_pattern.then(|| self.pattern(name, &mut parts)).transpose()?;
         let takes_quotients = HINTED.iter().any(|(hinted, _)| *hinted == name)
             || GIVES_FRACTION.contains(&name)
             || [op::NEGATE, op::CONDITIONAL, "int"].contains(&name);
         let mut operands = Vec::new();
         for (index, part) in parts.iter_mut().enumerate() {
             let known = self.visit(part, depth)?;
+            if name == "coalesce" {
+                select_or_null(part);
+            }
             let takes_quotients = takes_quotients || (name == op::INDEX && index == 0);
             operands.push(if takes_quotients { known } else { end_quotient(part, known) });
         }
@@ -229,7 +239,7 @@ impl Rewriter<'_> {
         // A loop builds its result in a form that the interpreter recognises.
         let is_accumulating = parts.first().is_some_and(is_accumulator);
         let is_logic = [op::CONDITIONAL, op::LOGICAL_AND, op::LOGICAL_OR].contains(&name);
-        let shape = Call { name, has_target, operands: &operands, pattern };
+        let shape = Call { name, extension, has_target, operands: &operands, pattern };
         let known = if is_logic {
             logic(name, &mut parts, &operands)?
         } else if is_accumulating {
@@ -238,6 +248,7 @@ impl Rewriter<'_> {
             return Ok(Known { has_text_items, ..Known::made_of(&operands) });
         } else {
             check::check_comparison(name, &operands).map_err(misuse)?;
+            check::check_calendar(name, &operands).map_err(|why| (why, "correct it".into()))?;
             let build = |stand_ins| shape.build(stand_ins);
             check::try_call(name, &operands, build, &self.patterns).map_err(misuse)?
         };
@@ -249,13 +260,14 @@ impl Rewriter<'_> {
         Ok(shape.result(known))
     }
 
-    /// Whether a division reads a number that an earlier bolt computed, and that is whole only by
-    /// chance. What a `map` has computed may still be put in buckets by a constant divisor.
+    /// Whether a division reads a sum, or a number that an earlier bolt computed, that is whole only
+    /// by chance. What a `map` has computed may still be put in buckets by a constant divisor.
     fn is_never_cut(&self, operands: &[Known]) -> bool {
         let is_ratio = operands.last().is_some_and(|divisor| divisor.constant.is_none());
         let fields = operands.iter().flat_map(|known| &known.sources);
         let mut kinds = fields.filter_map(|field| self.types.get(field));
-        kinds.any(|&kind| kind == Type::Total || (is_ratio && kind == Type::Number))
+        operands.iter().any(|known| known.has_total)
+            || kinds.any(|&kind| kind == Type::Total || (is_ratio && kind == Type::Number))
     }
 
     /// Takes note of the fields that a call compares, or that meet a fraction in it.
@@ -264,7 +276,7 @@ impl Rewriter<'_> {
         let is_comparison = !is_arithmetic && HINTED.iter().any(|(hinted, _)| *hinted == name);
         let has_fraction = operands.iter().any(|known| known.kind == Some(Type::Fraction));
         let (used, operands) = match operands {
-            [number, ..] if GIVES_FRACTION.contains(&name) => {
+            [number, ..] if GIVES_FRACTION.contains(&name) || name == "sum" => {
                 (Use::Fractional, std::slice::from_ref(number))
             }
             _ if has_fraction && (is_arithmetic || is_comparison || name == op::CONDITIONAL) => {
@@ -293,9 +305,21 @@ impl Rewriter<'_> {
         Ok(Known { is_field: true, sources: [name.into()].into(), ..Known::of(kind) })
     }
 
-    fn pattern(&mut self, source: Option<IdedExpr>) -> Result<IdedExpr, Refusal> {
-        let regex = crate::options::regex(literal(source.as_ref(), "matches")?);
-        let regex = regex.map_err(|why| (why, "correct the pattern of `matches`".into()))?;
+    /// Takes the pattern out of a call's parts and compiles it. The group to extract becomes a number.
+    fn pattern(&mut self, function: &str, parts: &mut Vec<IdedExpr>) -> Result<IdedExpr, Refusal> {
+        let source = (parts.len() > 1).then(|| parts.remove(1));
+        let regex = crate::options::regex(literal(source.as_ref(), function)?);
+        let regex = regex.map_err(|why| (why, format!("correct the pattern of `{function}`")))?;
+        if function.starts_with("regex.extract") {
+            let group = patterns::group(&regex, parts.get(1).map(|part| &part.expr));
+            let fix = "give a group's number or name after the pattern, or 0 for the whole match";
+            let group = group.map_err(|why| (why, fix.into()))? as i64;
+            parts.truncate(1);
+            parts.push(IdedExpr { id: 0, expr: Expr::Literal(LiteralValue::Int(group.into())) });
+        } else if let Ok(replacement) = literal(parts.get(1), function) {
+            let fix = r"write a group as `r'\1'`";
+            patterns::check_replacement(&regex, replacement).map_err(|why| (why, fix.into()))?;
+        }
         self.patterns.push(Pattern(regex));
         let expr = Expr::Ident(format!("{PATTERN}{}", self.patterns.len() - 1));
         Ok(IdedExpr { id: 0, expr })
@@ -313,6 +337,7 @@ impl Rewriter<'_> {
 /// A call whose operands have been visited. Its target, if it has one, is the first of them.
 struct Call<'a> {
     name: &'a str,
+    extension: Option<&'static Extension>,
     has_target: bool,
     operands: &'a [Known],
     pattern: Option<IdedExpr>,
@@ -338,9 +363,14 @@ impl Call<'_> {
         };
         let fixed_key = self.operands.last().and_then(|it| text(it.constant.as_deref()?));
         let is_fixed_index = name == op::INDEX && fixed_key.is_some_and(is_word);
-        if hints.is_some() || (OVERRIDDEN.iter().any(|it| it.0 == name) && !is_fixed_index) {
+        let is_overridden = OVERRIDDEN.iter().any(|it| it.0 == name) && !is_fixed_index;
+        if hints.is_some() || is_overridden || self.extension.is_some() {
             parts.extend(self.pattern.clone().or(hints.map(Hints::to_expr)));
             return CallExpr { func_name: format!("#{name}"), target: None, args: parts };
+        }
+        if self.has_target && name.starts_with("get") && parts.len() == 2 {
+            let local = CallExpr { func_name: IN_ZONE.into(), target: None, args: parts };
+            parts = vec![IdedExpr { id: 0, expr: Expr::Call(local) }];
         }
         let target = self.has_target.then(|| Box::new(parts.remove(0)));
         CallExpr { func_name: name.into(), target, args: parts }
@@ -350,14 +380,18 @@ impl Call<'_> {
     fn readers(&self, index: usize, known: &Known) -> &'static [&'static str] {
         let may_be_text = known.may_be_text();
         let takes_text =
-            TAKES_TEXT.iter().any(|(name, at)| *name == self.name && at.contains(&index));
+            TAKES_TEXT.iter().any(|(name, at)| *name == self.name && at.contains(&index))
+                || self.extension.is_some_and(|it| it.takes_text.contains(&index));
+        let takes_time = self.name.starts_with("get") || self.name == "formatTime";
         match (self.name, index) {
             ("double", _) => &[NUMBER, FRACTIONAL],
             ("int", _) => &[NUMBER, TRUNCATE],
             (op::NEGATE, _) if may_be_text => &[OPERAND],
-            ("charAt" | "substring", 1..) if may_be_text => &[NUMBER],
+            ("charAt" | "substring", 1..) | ("splitIndex" | "regex.replace", 2) if may_be_text => {
+                &[NUMBER]
+            }
             ("bool" | op::LOGICAL_NOT, _) if may_be_text => &[CONDITION],
-            (name, 0) if name.starts_with("get") && known.kind != Some(Type::Timestamp) => &[TIME],
+            (_, 0) if takes_time && known.kind != Some(Type::Timestamp) => &[TIME],
             _ if may_be_text && takes_text => &[TEXT],
             _ => &[],
         }
@@ -377,6 +411,17 @@ impl Call<'_> {
             (name, _) if joins || GIVES_TEXT.contains(&name) => {
                 Known { kind: Some(Type::Text), ..known }
             }
+            ("coalesce", operands) => Known {
+                kind: operands.iter().map(|operand| operand.kind).reduce(Type::either).flatten(),
+                constant: known.constant,
+                ..Known::made_of(operands)
+            },
+            (name, _) if let Some(extension) = self.extension => Known {
+                kind: extension.gives,
+                has_total: name == "sum",
+                has_text_items: name == "regex.extractAll",
+                ..known
+            },
             ("split", _) => Known { has_text_items: true, ..known },
             (op::INDEX, [all, _]) => all.item(),
             (name, operands) if ARITHMETIC.contains(&name) && !has(Type::Fraction) => {
@@ -385,12 +430,48 @@ impl Call<'_> {
                     may_be_quotient: made.may_be_quotient
                         || name == op::DIVIDE
                         || operands.iter().any(Known::may_be_text),
+                    has_total: made.has_total && name != op::MODULO,
                     sources: if name == op::MODULO { BTreeSet::new() } else { made.sources },
                     ..known
                 }
             }
             _ => known,
         }
+    }
+}
+
+/// Checks the name of a function, and gives its entry if it is an extension.
+fn find_function(name: &str, arguments: usize) -> Result<Option<&'static Extension>, Refusal> {
+    match extensions::find(name) {
+        Some(Extension { counts, .. }) if !counts.contains(&arguments) => {
+            let wanted = match (counts.start(), counts.end()) {
+                (least, most) if least == most => least.to_string(),
+                (least, most) => format!("{least} to {most}"),
+            };
+            let cause = format!("`{name}` takes {wanted} argument(s), and is given {arguments}");
+            Err((cause, "correct the call".into()))
+        }
+        None if name.starts_with(char::is_alphabetic) && !FUNCTIONS.contains(&name) => {
+            let mut known = FUNCTIONS.to_vec();
+            known.extend(EXTENSIONS.iter().map(|extension| extension.name));
+            known.sort_unstable();
+            let cause = format!("it calls unknown function `{name}`");
+            Err((cause, format!("use one of {}", known.join(", "))))
+        }
+        found => Ok(found),
+    }
+}
+
+/// Has a path such as `user.address.city` give null where one of its keys is absent.
+fn select_or_null(node: &mut IdedExpr) {
+    if let Expr::Select(select) = &mut node.expr
+        && !select.test
+    {
+        let mut map = std::mem::take(&mut *select.operand);
+        select_or_null(&mut map);
+        let key = Expr::Literal(LiteralValue::String(select.field.clone().into()));
+        let args = vec![map, IdedExpr { id: 0, expr: key }];
+        node.expr = Expr::Call(CallExpr { func_name: ENTRY_OR_NULL.into(), target: None, args });
     }
 }
 

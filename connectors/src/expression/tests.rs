@@ -9,10 +9,9 @@ const CELLS: &str = r#"{"ten":"10","nine":"9","zip":"007","blank":"","na":"N/A",
 
 impl Expression {
     /// The interpreter's result, which the compiled code must give too if it gives any.
-    fn evaluate(&self, values: &[ValueRef<'_>]) -> Result<Value, String> {
+    fn evaluate(&mut self, values: &[ValueRef<'_>]) -> Result<Value, String> {
         let expected = interpret(&self.tree, &self.patterns, values, self.used);
-        let mut program = Program::compile(&self.tree, &self.patterns);
-        if let Some(value) = program.value(|at| values.get(at).copied(), self.used) {
+        if let Some(value) = self.program.value(|at| values.get(at).copied(), self.used) {
             assert_eq!(
                 format!("{:?}", Ok::<_, String>(Value::from(value))),
                 format!("{expected:?}")
@@ -42,7 +41,7 @@ fn run_typed(source: &str, types: &[(&str, Type)]) -> String {
     ];
     let values = values.each_ref().map(ToValue::to_value_ref);
     match Expression::compile("where", None, source, &fields, &types) {
-        Ok(compiled) => compiled.evaluate(&values).map_or_else(|why| why, |it| it.to_string()),
+        Ok(mut compiled) => compiled.evaluate(&values).map_or_else(|why| why, |it| it.to_string()),
         Err(fault) => format!("refused: {}", fault.cause),
     }
 }
@@ -87,10 +86,10 @@ fn a_limit_that_is_passed_is_named() {
     let deep = format!("{}n{}", "(".repeat(33), ")".repeat(33));
     assert_eq!(run(&deep), "refused: it nests more than 32 deep");
     let long = Value::Decimal("1".repeat(2001).parse().unwrap());
-    let sum =
+    let mut sum =
         Expression::compile("where", None, "n + 1", &["n".into()], &Types::new()).ok().unwrap();
     assert!(sum.evaluate(&[long.to_value_ref()]).unwrap_err().contains("too many digits"));
-    let same =
+    let mut same =
         Expression::compile("where", None, "n == n", &["n".into()], &Types::new()).ok().unwrap();
     assert_eq!(same.evaluate(&[long.to_value_ref()]), Ok(Value::Bool(true)));
 }
@@ -102,7 +101,7 @@ fn a_mistake_is_refused_before_it_runs_or_named_when_it_does() {
         ("n = 3", "refused: it is not valid CEL"),
         ("", "refused: it is not valid CEL"),
         ("path == GET", "refused: it reads unknown field `GET`"),
-        ("path.lower()", "refused: it calls unknown function `lower`"),
+        ("path.title()", "refused: it calls unknown function `title`"),
         ("path.matches('(')", "refused: it is not a valid pattern"),
         ("path.matches(path)", "refused: `matches` needs a fixed text"),
         ("Order{id: 1}", "refused: it builds a message"),
@@ -120,7 +119,7 @@ fn a_mistake_is_refused_before_it_runs_or_named_when_it_does() {
 fn pieces_and_copies_of_a_long_text_are_charged() {
     let long = "x".repeat(1 << 20);
     let fits = |source: &str| {
-        let compiled =
+        let mut compiled =
             Expression::compile("where", None, source, &["s".into()], &Types::new()).ok().unwrap();
         compiled.evaluate(&[ValueRef::String(&long)]).is_ok()
     };
@@ -140,6 +139,8 @@ fn no_expression_can_take_unbounded_time_memory_or_stack() {
             format!("[{ten},{ten},{ten},{ten},{ten},{ten},{ten},{ten}].all(x, ").repeat(9),
             ")".repeat(9)
         ),
+        format!("{}path{}", "toJson(".repeat(28), ")".repeat(28)),
+        format!("{}path{}", "regex.replace(".repeat(9), ", '', 'aaaaaaaaaaaaaaaaaaaa')".repeat(9)),
         format!("[price + 9]{}", ".map(x, x * x * x * x)".repeat(20)),
     ] {
         assert!(run(&source).contains("too m"), "{source}: {}", run(&source));
@@ -371,4 +372,137 @@ fn known_types_refuse_only_what_can_never_work() {
     ] {
         assert!(!run_typed(source, &types).starts_with("refused"), "{source}");
     }
+}
+
+fn assert_all_give(cases: &[(&str, &str)]) {
+    cases.iter().for_each(|(source, expected)| assert_eq!(run(source), *expected, "{source}"));
+}
+
+fn assert_all_say(cases: &[(&str, &str)]) {
+    for (source, expected) in cases {
+        assert!(run(source).contains(expected), "{source}: {}", run(source));
+    }
+}
+
+#[test]
+fn a_time_is_written_and_read_in_any_zone() {
+    assert_all_give(&[
+        ("formatTime(at, '%Y-%m-%d %H:%M:%S')", r#""2026-03-25 14:05:00""#),
+        ("at.formatTime('%F %R', 'Pacific/Auckland')", r#""2026-03-26 03:05""#),
+        (
+            "formatTime(cell.at, '%a %e %b %Z %:z', 'America/New_York')",
+            r#""Wed 25 Mar EDT -04:00""#,
+        ),
+        ("formatTime(cell.seconds, '%T', '-00:30')", r#""13:35:00""#),
+        ("['UTC', 'Asia/Kolkata'].map(zone, formatTime(at, '%R', zone))", r#"["14:05","19:35"]"#),
+        ("formatTime(timestamp('9999-12-31T12:00:00Z'), '%F %T')", r#""9999-12-31 12:00:00""#),
+        ("parseTime('25.03.2026 15:05', '%d.%m.%Y %H:%M', 'Europe/Berlin') == at", "true"),
+        ("parseTime('26 16:05 +0200 084', '%y %R %z %j', 'Asia/Tokyo') == at", "true"),
+        ("parseTime('20260325', '%Y%m%d')", r#""2026-03-25T00:00:00Z""#),
+        ("[at.getHours('+05:30'), at.getDate('Pacific/Auckland')]", "[19,26]"),
+    ]);
+    assert_all_say(&[
+        ("formatTime(at, 'yyyy-MM-dd')", "refused: the format \"yyyy-MM-dd\" has no field"),
+        ("formatTime(at, '%Y %')", "refused: the format \"%Y %\" is wrong"),
+        ("formatTime(at, '%F', 'Mars/Olympus')", "refused: \"Mars/Olympus\" is not in"),
+        ("formatTime(at)", "refused: `formatTime` takes 2 to 3"),
+        ("formatTime(at, '%F', path)", "\"/api/v1\" is not in this machine's time zones"),
+        ("formatTime(at, '%F', none)", "the time zone is missing"),
+        ("at.getHours(cell.blank)", "the time zone is missing"),
+        ("parseTime(path, '%F')", "does not fit the format"),
+        ("parseTime('2026-10-25 02:30', '%F %R', 'Europe/Berlin')", "comes twice"),
+    ]);
+}
+
+#[test]
+fn now_is_read_for_each_tuple_and_once_for_it() {
+    let compile =
+        |source| Expression::compile("set", None, source, &[], &Types::new()).ok().unwrap();
+    let mut expression = compile("now() + duration('0s')");
+    let before = Timestamp::now();
+    let interpreted = interpret(&expression.tree, &[], &[], Use::Plain).ok();
+    for result in [interpreted, expression.program.value(|_| None, Use::Plain).map(Value::from)] {
+        assert!(matches!(result, Some(Value::Timestamp(now)) if now >= before), "{result:?}");
+    }
+    assert_eq!(run("now() == now() && now() > at - duration('3650d')"), "true");
+}
+
+#[test]
+fn a_list_is_summed_exactly_and_without_its_missing_values() {
+    assert_all_give(&[
+        ("sum([price, price, n, none, cell.long, cell.blank])", "4.70"),
+        ("[0.1, 0.2].sum()", "0.3"),
+        ("[sum([]), sum([n, 9223372036854775807])]", "[0,9223372036854775810]"),
+        ("[{'p': price, 'q': 3}, {'p': 2, 'q': n}].map(i, i.p * i.q).sum()", "6.30"),
+        ("[sum([n, 4]) / 2, sum([n, 4]) * 3 / 2, int(sum([n, 4])) / 2]", "[3.5,10.5,3]"),
+        ("sum([1 / n, 1 / n]) > 0.6", "true"),
+        (
+            "[min([n, price, none]), max([cell.ten, cell.nine]), user.tags.max(), min([])]",
+            r#"[0.10,"10","b",null]"#,
+        ),
+        (
+            "[coalesce(none, cell.blank, n, 4), coalesce(user.a.b, user.owes), coalesce(none.a, none)]",
+            "[3,1.5,null]",
+        ),
+    ]);
+    assert_all_say(&[
+        ("sum(user.tags)", "\"a\" is not a finite number"),
+        ("sum(none)", "sum"),
+        ("sum([[n]])", "an item of the list is a list"),
+        ("max([n, path])", "cannot be compared"),
+    ]);
+}
+
+#[test]
+fn json_base64_and_hashes_give_the_published_results() {
+    assert_all_give(&[
+        (
+            "toJson({'price': price, 'at': at, 'tags': user.tags})",
+            r#""{\"at\":\"2026-03-25T14:05:00Z\",\"price\":0.10,\"tags\":[\"a\",\"b\"]}""#,
+        ),
+        (r#"fromJson('{"a": [12345678901234567890.10, 1]}').a[0] + n"#, "12345678901234567893.10"),
+        ("json.decode(json.encode(user)) == user && fromJson(none) == null", "true"),
+        (
+            "[base64.encode('foob'), base64.encode(b'\\xff'), base64.encode(n)]",
+            r#"["Zm9vYg==","/w==","Mw=="]"#,
+        ),
+        ("string(base64.decode('Zm9v\\nYg')) == 'foob' && base64.decode('_w') == b'\\xff'", "true"),
+        ("md5('abc')", r#""900150983cd24fb0d6963f7d28e17f72""#),
+        ("'abc'.sha1()", r#""a9993e364706816aba3e25717850c26c9cd0d89d""#),
+        ("sha256(b'abc')", r#""ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad""#),
+        ("sha512('abc').substring(0, 16)", r#""ddaf35a193617aba""#),
+        ("md5(n) == md5('3') && md5(price) == md5('0.10') && md5(none) == md5('')", "true"),
+    ]);
+    assert_all_say(&[
+        ("fromJson(path)", "it is not JSON"),
+        ("base64.decode(cell.at)", "not Base64"),
+    ]);
+}
+
+#[test]
+fn text_is_searched_and_cut_as_in_sql() {
+    assert_all_give(&[
+        (r"[regex.extract(path, r'v(\d)'), regex.extract(path, '[a-z]+')]", r#"["1","api"]"#),
+        (
+            "[regex.extract(path, '(/)(?<v>v.)', 2), regex.extract(path, '(/)(?<v>v.)', 'v')]",
+            r#"["v1","v1"]"#,
+        ),
+        (
+            "[regex.extract(path, 'x'), regex.extract(path, '(x)?api'), regex.extract(none, 'a')]",
+            "[null,null,null]",
+        ),
+        ("regex.extractAll(path, '/(.)')", r#"["a","v"]"#),
+        (r"regex.replace(path, '/(.)', r'$1\1\\')", r#""$1a\\pi$1v\\1""#),
+        ("regex.replace(path, '/', '', 1)", r#""api/v1""#),
+        ("[0, 2, 3, -1].map(i, splitIndex(path, '/', i))", r#"["","v1",null,null]"#),
+        ("[path.count('/'), 'aaa'.count('aa'), count(none, 'a')]", "[2,1,0]"),
+        ("[lower('É A'), path.upper(), upper('ß')]", r#"["é a","/API/V1","SS"]"#),
+    ]);
+    assert_all_say(&[
+        ("regex.extract(path, '(a)(b)')", "refused: the pattern has 2 groups"),
+        ("regex.extract(path, '(a)', 2)", "refused: the pattern has no group 2"),
+        (r"regex.replace(path, 'a', r'\1')", "refused: the pattern has no group 1"),
+        ("regex.extract(path, path)", "refused: `regex.extract` needs a fixed text"),
+        ("path.count(none)", "the text to count is empty"),
+    ]);
 }

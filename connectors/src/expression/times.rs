@@ -73,7 +73,7 @@ pub fn duration<'b, 'v>(mut args: Args<'b, 'v>) -> Outcome<'b, 'v> {
 }
 
 /// Reads a sign, and then numbers that each have a unit, up to the end of the text.
-fn nanoseconds(spelling: &str) -> Option<i64> {
+pub fn nanoseconds(spelling: &str) -> Option<i64> {
     let spelling = spelling.trim();
     let mut rest = spelling.strip_prefix(['-', '+']).unwrap_or(spelling);
     if rest == "0" {

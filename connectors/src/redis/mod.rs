@@ -1,5 +1,6 @@
-//! Redis, and servers that speak its protocol: a stream spout and a sink, on one kind of connection.
+//! Redis, and servers that speak its protocol: a stream spout, a sink and lookups, on one kind of connection.
 
+pub mod lookup;
 mod names;
 mod reader;
 mod replies;
@@ -22,12 +23,14 @@ use crate::credentials::{Credential, Tls};
 use crate::kind::OptionError;
 use crate::service::{self, ServiceError, parse_url};
 
-const SCHEMES: &[&str] = &["redis", "rediss"];
+pub const SCHEMES: &[&str] = &["redis", "rediss"];
 /// The timeout for connecting, and for each read and write.
 const TIMEOUT: Duration = Duration::from_secs(4);
 const NO_CLUSTER: &str = "Redis Cluster is not supported";
+/// What a `NOPERM` says if it is about a key, and not about a command.
+const KEY_DENIED: &str = "permissions to access";
 
-fn check_url(url: &Credential) -> Result<(), OptionError> {
+pub fn check_url(url: &Credential) -> Result<(), OptionError> {
     service::check_url(url, SCHEMES[0], |url| parse_url(url, SCHEMES))
 }
 

@@ -12,7 +12,7 @@ use storm_runtime::{
     Tuple, ValueRef,
 };
 
-use super::{NO_CLUSTER, Server, check_url, names, text};
+use super::{KEY_DENIED, NO_CLUSTER, Server, check_url, names, text};
 use crate::credentials::{self, Credential, Tls};
 use crate::fields::Positions;
 use crate::kind::{Delivery, Kind, OptionError, Place, Reads, add_bolt};
@@ -21,8 +21,6 @@ use crate::service::{self, ServiceError, write_plain};
 
 /// A batch of this size is sent without waiting for the runtime's flush.
 const BATCH_BYTES: usize = 256 << 10;
-/// What a `NOPERM` says if it is about a key, and not about a command.
-const KEY_DENIED: &str = "permissions to access";
 
 /// Writes each tuple's fields as an entry of a Redis stream, or as a hash. Null is empty text.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]

@@ -8,6 +8,7 @@ mod address;
 mod batch;
 mod database;
 mod keys;
+pub mod lookup;
 mod mysql;
 mod postgres;
 mod statement;
@@ -25,9 +26,10 @@ use storm_runtime::{
     Tuple,
 };
 
-use self::address::{Address, SCHEMES};
+use self::address::Address;
+pub use self::address::SCHEMES;
 use self::batch::{Batch, Failure};
-use self::database::Database;
+use self::database::{Database, Login, Server};
 use self::statement::Table;
 use crate::credentials::{self, Credential, Tls};
 use crate::fields::Positions;
@@ -129,9 +131,27 @@ impl SqlSinkOptions {
         Ok((Table { name: self.table.clone(), columns, key, has_several_writers: false }, fields))
     }
 
+    fn database(&self, table: Table, resources: &Path) -> Result<Database<Server>, ServiceError> {
+        let Self { url, password, tls, timeout, .. } = self;
+        let login =
+            Login { url, password: password.as_ref(), tls: tls.as_ref(), timeout: *timeout };
+        Database::new(&login, table, resources)
+    }
+
     fn key_fields(&self) -> Vec<String> {
         self.key.iter().map(|column| self.columns.get(column).unwrap_or(column).clone()).collect()
     }
+}
+
+fn check_table(name: &str) -> Result<(), OptionError> {
+    if name.split('.').any(str::is_empty) || name.split('.').count() > 2 {
+        return Err(OptionError::at(
+            "table",
+            "it names no table",
+            "write `TABLE` or `SCHEMA.TABLE`",
+        ));
+    }
+    Ok(())
 }
 
 impl Kind for SqlSinkOptions {
@@ -143,13 +163,7 @@ impl Kind for SqlSinkOptions {
     }
 
     fn check(&self) -> Result<(), OptionError> {
-        if self.table.split('.').any(str::is_empty) || self.table.split('.').count() > 2 {
-            return Err(OptionError::at(
-                "table",
-                "it names no table",
-                "write `TABLE` or `SCHEMA.TABLE`",
-            ));
-        }
+        check_table(&self.table)?;
         if self.batch == 0 {
             return Err(OptionError::at("batch", "it must be at least 1", "leave it out"));
         }
@@ -177,7 +191,7 @@ impl Kind for SqlSinkOptions {
         let options = self.clone();
         let resources = resources.to_owned();
         service::probe(move || {
-            let mut database = Database::new(&options, table, &resources)?;
+            let mut database = options.database(table, &resources)?;
             database.session(|| ()).check()?;
             Ok(format!("can write to {database}"))
         })
@@ -193,7 +207,7 @@ pub struct SqlSink {
 
 struct Open {
     context: Context,
-    database: Database,
+    database: Database<Server>,
     fields: Positions,
     batch: Batch,
     /// Since when the server has refused the batch's first row, and every other that was tried.
@@ -273,8 +287,7 @@ impl Bolt for SqlSink {
         table.has_several_writers = context.component().tasks().len() > 1;
         let batch = Batch::new(&table, self.options.batch);
         let raise = |service_error: ServiceError| service_error.raise(context);
-        let mut database =
-            Database::new(&self.options, table, context.resources_dir()).map_err(raise)?;
+        let mut database = self.options.database(table, context.resources_dir()).map_err(raise)?;
         // The sink connects now, so that a wrong password shows before the first record comes.
         if let Err(service_error) = database.session(|| ()).connect() {
             context.report_error(raise(service_error));

@@ -21,6 +21,9 @@ use crate::service::{ServiceError, write_plain};
 /// The server has a limit on prepared statements, for all its clients together.
 const STATEMENTS_KEPT: usize = 4;
 
+/// The character set of a column that holds no text.
+pub const BINARY_CHARSET: u16 = 63;
+
 // Each of these queries takes a table's schema, or null, and its name.
 
 const ENGINE_WITHOUT_TRANSACTIONS: &str = "SELECT engine FROM information_schema.tables \
@@ -89,22 +92,36 @@ impl Client {
         })
     }
 
-    /// Connects, and checks that the table takes rows.
-    pub async fn connect(&mut self, table: &Table) -> Result<(), Failure> {
+    pub fn timeout_seconds(&self) -> u64 {
+        self.timeout_seconds
+    }
+
+    /// Starts a session in UTC and UTF-8, in which each statement sees the latest rows.
+    pub async fn open(&self) -> Result<Conn, ServiceError> {
         let connected = match Conn::new(self.options.clone()).await {
             Err(error) if self.may_fall_back && shuns_tls(&error) => {
                 Conn::new(OptsBuilder::from_opts(self.options.clone()).ssl_opts(None)).await
             }
             other => other,
         };
-        let connection = self.connection.insert(connected.map_err(service_error)?);
+        let mut connection = connected.map_err(service_error)?;
+        let setup = format!(
+            "SET NAMES utf8mb4, autocommit = 1, time_zone = '+00:00', \
+             lock_wait_timeout = {0}, innodb_lock_wait_timeout = {0}",
+            self.timeout_seconds,
+        );
+        connection.query_drop(setup).await.map_err(service_error)?;
+        Ok(connection)
+    }
+
+    /// Connects, and checks that the table takes rows.
+    pub async fn connect(&mut self, table: &Table) -> Result<(), Failure> {
+        let connection = self.open().await?;
+        let connection = self.connection.insert(connection);
         // Without strict mode, the server would cut a value to fit and call that success. And it
         // would take a key of 0 as a request for the next number.
         let setup = format!(
-            "SET NAMES utf8mb4, autocommit = 1, time_zone = '+00:00', \
-             sql_mode = CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES', {1}), \
-             lock_wait_timeout = {0}, innodb_lock_wait_timeout = {0}",
-            self.timeout_seconds,
+            "SET sql_mode = CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES', {})",
             if table.key.is_empty() { "NULL" } else { "'NO_AUTO_VALUE_ON_ZERO'" },
         );
         connection.query_drop(setup).await.map_err(service_error)?;
@@ -218,7 +235,7 @@ fn is_written(table: &Table, column: &str) -> bool {
     table.columns.iter().any(|it| it.to_lowercase() == column.to_lowercase())
 }
 
-fn split_name(table: &Table) -> (Option<&str>, &str) {
+pub fn split_name(table: &Table) -> (Option<&str>, &str) {
     table.name.split_once('.').map_or((None, &table.name), |(schema, name)| (Some(schema), name))
 }
 
@@ -327,7 +344,6 @@ async fn precisions(connection: &mut Conn, table: &Table) -> Result<Vec<Precisio
 
 fn precision(column: &Column) -> Precision {
     use ColumnType::*;
-    const BINARY_CHARSET: u16 = 63;
     /// The `decimals` of a floating-point column that was declared with none.
     const FLOATING: u8 = 31;
     let is_text = column.character_set() != BINARY_CHARSET;
@@ -387,7 +403,7 @@ fn cell(value: ValueRef<'_>) -> Value {
 }
 
 /// What an error means where no row can be at fault.
-fn service_error(error: Error) -> ServiceError {
+pub fn service_error(error: Error) -> ServiceError {
     /// The account may not log in from here, in the clear, with its old password, or at all.
     const LOGIN: &[u16] = &[1130, 1820, 1862, 3118, 3159, 4151];
     /// Limits on connections and statements share the class of wrong names, and pass.

@@ -98,6 +98,14 @@ impl Client {
 
     /// Connects, and checks that the table takes rows.
     pub async fn connect(&mut self, table: &Table) -> Result<(), Failure> {
+        let client = self.open().await?;
+        let connection =
+            Connection { client, types: Vec::new(), inexact: Vec::new(), prepared: None };
+        Ok(self.connection.insert(connection).inspect(table).await?)
+    }
+
+    /// Starts a session in UTC.
+    pub async fn open(&self) -> Result<tokio_postgres::Client, ServiceError> {
         let client = self.log_in().await.map_err(service_error)?;
         // With no limit on an idle transaction, one whose link has died would keep its locks.
         let setup = format!(
@@ -106,9 +114,7 @@ impl Client {
             self.timeout.as_millis().min(i32::MAX as u128)
         );
         client.batch_execute(&setup).await.map_err(service_error)?;
-        let connection =
-            Connection { client, types: Vec::new(), inexact: Vec::new(), prepared: None };
-        Ok(self.connection.insert(connection).inspect(table).await?)
+        Ok(client)
     }
 
     async fn log_in(&self) -> Result<tokio_postgres::Client, Error> {
@@ -362,7 +368,7 @@ fn constraint(told: &DbError) -> Option<Constraint> {
 }
 
 /// What an error means where no row can be at fault.
-fn service_error(error: Error) -> ServiceError {
+pub fn service_error(error: Error) -> ServiceError {
     error.as_db_error().map_or_else(|| broken(&error), describe)
 }
 
@@ -473,7 +479,7 @@ fn whole_number(decimal: &[u8]) -> Option<i64> {
     (-18..=0).contains(&number.fractional_digit_count()).then(|| number.to_i64())?
 }
 
-fn write_array(value: &Value, out: &mut Vec<u8>) {
+pub fn write_array(value: &Value, out: &mut Vec<u8>) {
     match value {
         Value::Null => out.extend(b"NULL"),
         Value::List(items) => {

@@ -1,5 +1,6 @@
 //! The bolts that keep nothing: what they emit follows from one tuple alone.
 
+pub mod explode;
 #[cfg(feature = "cel")]
 pub mod filter;
 #[cfg(feature = "cel")]

@@ -34,6 +34,42 @@ fn split_cuts_the_named_field_at_a_separator() {
     }
 }
 
+/// What `explode` emits for rows of `id` and `items`, and what it rejects.
+fn explode(options: serde_json::Value, outputs: &[&str]) -> (Vec<String>, Vec<String>) {
+    let rows = json!([
+        [1, [{ "sku": "a", "tags": ["x"] }, null, [2]]],
+        [2, []],
+        [3, null],
+        [4, "[1]"],
+        [5, { "lines": [7, 8] }]
+    ]);
+    let mut topology = TopologyBuilder::new("explode");
+    add_rows(&mut topology, "rows", &["id", "items"], rows);
+    let bolt = with::<ExplodeOptions>(options).add_to(&mut topology, "explode").unwrap();
+    bolt.outputs(outputs.iter().copied()).global_grouping("rows");
+    let items = watch(&mut topology, "items", "explode");
+    let errors = watch(&mut topology, "errors", ("explode", "__errors"));
+    topology.run().unwrap();
+    (items(), errors())
+}
+
+#[test]
+fn explode_emits_each_item_and_accounts_for_every_other_tuple() {
+    let (items, errors) = explode(json!({ "field": "items", "as": "item" }), &["id", "item"]);
+    assert_eq!(items, ["[1,[2]]", "[1,null]", r#"[1,{"sku":"a","tags":["x"]}]"#]);
+    let causes = ["has no items", "has no items", "fromJson", "not a list"];
+    assert_eq!(errors.len(), causes.len(), "{errors:#?}");
+    assert!(errors.iter().zip(causes).all(|(error, cause)| error.contains(cause)), "{errors:#?}");
+
+    let (items, errors) = explode(json!({ "field": "items", "empty": "drop" }), &["id", "items"]);
+    assert_eq!((items.len(), errors.len()), (3, 2));
+
+    let options = json!({ "field": "items.lines", "keep": ["id"], "index": "n", "empty": "keep" });
+    let (items, errors) = explode(options, &["id", "lines", "n"]);
+    assert_eq!(items, ["[3,null,null]", "[5,7,0]", "[5,8,1]"]);
+    assert!(errors.len() == 3 && errors.iter().all(|it| it.contains("not a map")), "{errors:#?}");
+}
+
 fn add_count(topology: &mut TopologyBuilder, by: &[&str], every: Duration, sources: &[&str]) {
     let mut options = CountOptions::new(by.iter().copied());
     options.every = every;

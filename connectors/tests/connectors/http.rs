@@ -120,7 +120,8 @@ impl Ingest {
         let address = _claim.local_addr().unwrap();
         options["listen"] = address.to_string().into();
         let spout = SpoutHarness::new(move || HttpSpout::new(with(options.clone())));
-        let mut spout = spout.outputs(["n"]).config("topology.max.spout.pending", 2);
+        let spout = spout.outputs(["n"]).config("topology.max.retries", 1);
+        let mut spout = spout.config("topology.max.spout.pending", 2);
         spout.drain();
         Self { spout, address, _claim }
     }
@@ -190,6 +191,22 @@ fn a_post_is_answered_once_it_is_acked_and_refused_whole_under_backpressure() {
     assert!(ingest.emitted(2)[1].contains("line 2: it is not a JSON object"));
     ingest.spout.ack_all();
     answers(mixed, 422, r#""accepted":1"#);
+}
+
+#[test]
+fn a_posted_record_that_uses_up_its_retries_is_rejected_with_its_values() {
+    let mut ingest = Ingest::new(json!({ "format": "jsonl" }));
+    let post = ingest.post("", r#"{"n":1,"other":0}{"n":2,"other":0}"#);
+    assert_eq!(ingest.emitted(2), ["[1]", "[2]"]);
+    ingest.spout.ack((1,));
+    for expected in ["[2]", r#"[{"n":2},"#] {
+        ingest.spout.fail((2,), Error::retry("never"));
+        ingest.spout.advance(std::time::Duration::from_secs(1));
+        let emitted = ingest.emitted(1).concat();
+        assert!(emitted.starts_with(expected), "{emitted}");
+    }
+    ingest.spout.ack_all();
+    answers(post, 422, "line 1 failed");
 }
 
 #[test]

@@ -24,6 +24,8 @@ mod kafka_positions;
 mod kafka_ranges;
 #[cfg(feature = "kafka")]
 mod kafka_refusals;
+#[cfg(all(feature = "redis", feature = "sql"))]
+mod lookup;
 mod models;
 mod parts;
 #[cfg(feature = "redis")]

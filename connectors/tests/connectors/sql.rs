@@ -37,6 +37,8 @@ fn story(server: &Sql) {
     a_check_names_what_is_wrong_and_no_password(server);
     an_outage_is_waited_out(server, |server| server.kill(), |server| server.start());
     an_outage_is_waited_out(server, |server| server.freeze(), |server| server.thaw());
+    #[cfg(feature = "redis")]
+    crate::lookup::sql_story(server);
 }
 
 pub fn options(server: &Sql, table: &str, key: &[&str]) -> SqlSinkOptions {

@@ -183,6 +183,34 @@ pub fn fingerprint(value: ValueRef<'_>, seed: u64) -> u64 {
     }
 }
 
+/// The items of a list, none of which is copied. Any other value gives `None`.
+#[inline]
+pub fn items(list: ValueRef<'_>) -> Option<impl Iterator<Item = ValueRef<'_>>> {
+    let (owned, encoded): (&[Value], &[u8]) = match list {
+        ValueRef::Nested(Nested(NestedForm::Owned(Value::List(items)))) => (items, &[]),
+        ValueRef::Nested(Nested(NestedForm::Encoded([tag::LIST, _, _, _, _, items @ ..]))) => {
+            (&[], items)
+        }
+        _ => return None,
+    };
+    let mut reader = Reader(encoded);
+    Some(owned.iter().map(Value::to_value_ref).chain(std::iter::from_fn(move || reader.borrowed())))
+}
+
+/// The keys and values of a map, none of which is copied. Any other value gives `None`.
+pub fn entries(map: ValueRef<'_>) -> Option<impl Iterator<Item = (&str, ValueRef<'_>)>> {
+    let (owned, encoded): (_, &[u8]) = match map {
+        ValueRef::Nested(Nested(NestedForm::Owned(Value::Map(entries)))) => (Some(entries), &[]),
+        ValueRef::Nested(Nested(NestedForm::Encoded([tag::MAP, _, _, _, _, entries @ ..]))) => {
+            (None, entries)
+        }
+        _ => return None,
+    };
+    let owned = owned.into_iter().flatten().map(|(key, it)| (key.as_str(), it.to_value_ref()));
+    let mut reader = Reader(encoded);
+    Some(owned.chain(std::iter::from_fn(move || Some((reader.text()?, reader.borrowed()?)))))
+}
+
 pub(crate) struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {

@@ -5,7 +5,7 @@
 
 use std::cmp::Ordering;
 
-pub use super::encoding::{entry, fingerprint, nests_within};
+pub use super::encoding::{entries, entry, fingerprint, items, nests_within};
 pub use super::fixed::Fixed;
 pub use super::number::{Exact, Form};
 pub use super::shapes::marks_missing;

@@ -8,7 +8,9 @@ use storm_runtime::Timestamp;
 use storm_runtime::internal::rule::{self, Operand};
 
 use super::decimals;
-use super::term::Term::{Bool, Decimal, Duration, Float, Int, Nested, Null, Quotient, Text, Time};
+use super::term::Term::{
+    Bool, Bytes, Decimal, Duration, Float, Int, Nested, Null, Quotient, Text, Time,
+};
 use super::term::{Room, Term};
 use crate::expression::concatenation::{joins_other, joins_texts};
 use crate::expression::functions::Hints;
@@ -16,7 +18,7 @@ use crate::expression::numbers::Operator;
 use crate::kind::Use;
 
 /// The years 1 to 9999 in microseconds, which CEL allows as the results of arithmetic.
-const TIMES: RangeInclusive<i64> = -62_135_596_800_000_000..=253_402_300_799_999_999;
+pub const TIMES: RangeInclusive<i64> = -62_135_596_800_000_000..=253_402_300_799_999_999;
 
 #[inline]
 pub fn arithmetic<'a>(
@@ -217,6 +219,7 @@ impl Comparison {
                 left.cmp(&right)
             }
             (Bool(left), Bool(right)) => left.cmp(&right),
+            (Bytes(left), Bytes(right)) => left.cmp(right),
             (Time(left), Time(right)) => left.cmp(&right),
             (Duration(left), Duration(right)) => left.cmp(&right),
             (Nested(_), Null) | (Null, Nested(_)) if self.is_equality => of_equality(false),

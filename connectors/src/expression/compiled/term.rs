@@ -8,12 +8,16 @@ use cel::common::types::{CelBool, CelDouble, CelDuration, CelInt, CelNull, CelTi
 use cel::common::value::Val;
 use chrono::{DateTime, FixedOffset, TimeDelta};
 use storm_runtime::internal::rule::{self, Exact, Fixed, Form};
-use storm_runtime::{Timestamp, ValueRef};
+use storm_runtime::{Timestamp, ToValue, Value, ValueRef};
 
 use super::decimals;
+use super::operators::TIMES;
 use crate::expression::quotient::Quotient;
 use crate::expression::values;
 use crate::kind::Use;
+
+/// The deepest list or map that compiled code gives as a result, which is within the interpreter's limit.
+const MAX_RESULT_DEPTH: usize = 32;
 
 /// The value of a part of an expression.
 #[derive(Debug, Clone, Copy)]
@@ -25,6 +29,7 @@ pub enum Term<'a> {
     Decimal(Fixed),
     Quotient(Quotient),
     Text(&'a str),
+    Bytes(&'a [u8]),
     Time(Timestamp),
     /// A duration in microseconds.
     Duration(i64),
@@ -43,6 +48,7 @@ impl<'a> Term<'a> {
             ValueRef::Decimal(value) => Self::Decimal(Fixed::of(value)?),
             ValueRef::Timestamp(value) => Self::Time(value),
             ValueRef::String(value) => Self::Text(value),
+            ValueRef::Bytes(value) => Self::Bytes(value),
             ValueRef::Nested(_) => Self::Nested(value),
             _ => return None,
         })
@@ -79,7 +85,26 @@ impl<'a> Term<'a> {
             Self::Duration(micros) => {
                 Some(ValueRef::Float(TimeDelta::microseconds(micros).as_seconds_f64()))
             }
+            Self::Nested(value) => passes_unchanged(value, 0).then_some(value),
             _ => self.to_scalar(room),
+        }
+    }
+
+    /// Copies it, to be an item of a list or a map. Those cannot hold a quotient or a duration.
+    pub fn to_item(self, room: &mut Room<'a>) -> Option<Value> {
+        match self {
+            Self::Nested(value) => Some(value.into()),
+            _ => self.to_scalar(room).map(Value::from),
+        }
+    }
+
+    /// What the interpreter charges for it.
+    pub fn weight(self) -> usize {
+        match self {
+            Self::Text(text) => weight(ValueRef::String(text)),
+            Self::Bytes(bytes) => weight(ValueRef::Bytes(bytes)),
+            Self::Nested(value) => weight(value),
+            _ => 1,
         }
     }
 
@@ -91,8 +116,9 @@ impl<'a> Term<'a> {
             Self::Bool(value) => ValueRef::Bool(value),
             Self::Int(value) => ValueRef::Int(value),
             Self::Float(value) => ValueRef::Float(value),
-            Self::Decimal(value) => value.to_value(&mut room.0)?,
+            Self::Decimal(value) => value.to_value(&mut room.bytes)?,
             Self::Text(value) => ValueRef::String(value),
+            Self::Bytes(value) => ValueRef::Bytes(value),
             Self::Time(value) => ValueRef::Timestamp(value),
             Self::Quotient(_) | Self::Duration(_) | Self::Nested(_) => return None,
         })
@@ -170,8 +196,9 @@ impl<'a> Term<'a> {
         match self {
             Self::Text(text) => Some(text),
             Self::Bool(value) => Some(if value { "true" } else { "false" }),
-            Self::Int(_) | Self::Decimal(_) => self.to_decimal()?.spell(&mut room.0),
+            Self::Int(_) | Self::Decimal(_) => self.to_decimal()?.spell(&mut room.bytes),
             Self::Float(value) => room.display(value),
+            Self::Time(value) if TIMES.contains(&value.unix_micros()) => room.display(value),
             _ => None,
         }
     }
@@ -184,27 +211,68 @@ fn in_micros(time: DateTime<FixedOffset>) -> Option<Timestamp> {
     Timestamp::from_unix_micros(time.timestamp_micros()).filter(|_| is_exact)
 }
 
-/// The bytes that are left for the text that an evaluation makes.
-pub struct Room<'a>(pub &'a mut [u8]);
+/// What the interpreter charges for a value.
+fn weight(value: ValueRef<'_>) -> usize {
+    1 + match value {
+        ValueRef::String(text) => text.len() / 16,
+        ValueRef::Bytes(bytes) => bytes.len() / 16,
+        _ if let Some(items) = rule::items(value) => items.map(weight).sum(),
+        _ if let Some(entries) = rule::entries(value) => {
+            entries.map(|(key, item)| 1 + key.len() / 16 + weight(item)).sum()
+        }
+        _ => 0,
+    }
+}
+
+/// Whether the interpreter gives a value back as it is. It writes out a decimal's exponent, drops the
+/// sign of a zero, and refuses a result that nests too deep.
+fn passes_unchanged(value: ValueRef<'_>, depth: usize) -> bool {
+    let passes = |item| depth < MAX_RESULT_DEPTH && passes_unchanged(item, depth + 1);
+    match value {
+        ValueRef::Decimal(number) => Fixed::of(number)
+            .is_some_and(|it| it.digits != 0 || !number.to_string().starts_with('-')),
+        _ if let Some(mut items) = rule::items(value) => items.all(passes),
+        _ if let Some(mut entries) = rule::entries(value) => entries.all(|(_, item)| passes(item)),
+        _ => true,
+    }
+}
+
+/// The room that is left for what an evaluation makes.
+pub struct Room<'a> {
+    pub bytes: &'a mut [u8],
+    pub values: &'a mut [Value],
+}
 
 impl<'a> Room<'a> {
-    pub fn join<'b>(&mut self, parts: impl IntoIterator<Item = &'b str>) -> Option<&'a mut str> {
-        let mut length = 0;
-        for part in parts {
-            self.0.get_mut(length..length + part.len())?.copy_from_slice(part.as_bytes());
-            length += part.len();
-        }
-        self.take(length)
+    /// Takes as many bytes as `fill` says that it has written at the start of the room.
+    #[inline]
+    pub fn fill(&mut self, fill: impl FnOnce(&mut [u8]) -> Option<usize>) -> Option<&'a mut [u8]> {
+        let length = fill(self.bytes)?;
+        self.bytes.split_off_mut(..length)
+    }
+
+    /// Takes the text that `write` gives to a writer, which fails once the room is full.
+    #[inline]
+    pub fn write(&mut self, write: impl FnOnce(&mut &mut [u8]) -> Option<()>) -> Option<&'a str> {
+        let written = self.fill(|mut rest| {
+            let size = rest.len();
+            write(&mut rest).map(|()| size - rest.len())
+        });
+        str::from_utf8(written?).ok()
+    }
+
+    pub fn join<'b>(&mut self, parts: impl IntoIterator<Item = &'b str>) -> Option<&'a str> {
+        self.write(|out| parts.into_iter().try_for_each(|part| out.write_all(part.as_bytes()).ok()))
     }
 
     fn display(&mut self, value: impl fmt::Display) -> Option<&'a str> {
-        let mut rest = &mut *self.0;
-        write!(rest, "{value}").ok()?;
-        let unused = rest.len();
-        Some(self.take(self.0.len() - unused)?)
+        self.write(|out| write!(out, "{value}").ok())
     }
 
-    fn take(&mut self, length: usize) -> Option<&'a mut str> {
-        str::from_utf8_mut(self.0.split_off_mut(..length)?).ok()
+    /// Holds a value for as long as the evaluation's result is in use.
+    pub fn keep(&mut self, value: Value) -> Option<Term<'a>> {
+        let slot = self.values.split_off_first_mut()?;
+        *slot = value;
+        Term::of(Value::to_value_ref(slot))
     }
 }

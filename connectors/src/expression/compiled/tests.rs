@@ -9,7 +9,7 @@ use crate::record::json;
 use crate::transform::map::Map;
 
 /// Each field with the type that it may be declared to have, and the sort of its usual values.
-const FIELDS: [(&str, Type, char); 9] = [
+const FIELDS: [(&str, Type, char); 11] = [
     ("i", Type::Integer, 'I'),
     ("j", Type::Total, 'I'),
     ("d", Type::Fraction, 'D'),
@@ -19,6 +19,8 @@ const FIELDS: [(&str, Type, char); 9] = [
     ("word", Type::Text, 'W'),
     ("at", Type::Timestamp, 'T'),
     ("user", Type::Map, 'M'),
+    ("list", Type::List, 'L'),
+    ("zone", Type::Text, 'Z'),
 ];
 
 // The choices in each of these lists are separated by semicolons.
@@ -33,26 +35,46 @@ const CELLS: &str = "0;5;9;10;-3;007;+4; 12 ;1.5;1.50;.5;5.;00.00;-0.0;1e3;9,000
     1774447500;99999999999999999999";
 const WORDS: &str = ";a;paid;JP; Été ;a/b/é;/;true;No;N/A;9:30;$5;2026-03-25;2026-03-25 14:05:00;\
     2026-03-25T14:05:00Z;2026-03-25T16:05:00+02:00;2026-03-25T14:05:00.000000001Z;\
-    2016-12-31T23:59:60Z";
+    2016-12-31T23:59:60Z;n;1h;Zm9vYg;{\"n\":1.50};[1e2,-0.0];ΑΣ ß";
 const TIMES: &str = "2026-03-25T14:05:00Z;2024-12-31T23:59:59.999999Z;1969-12-31T23:59:59.5Z;\
-    0001-01-01T00:00:00Z;9999-12-30T20:00:00Z";
-const MAPS: &str = r#"{};[1];{"n":2,"s":"a"};{"n":"1.50","s":null,"m":{"n":0.25}};{"m":[1]}"#;
+    0001-01-01T00:00:00Z;9999-12-30T20:00:00Z;9999-12-31T23:00:00Z;2026-10-25T00:59:59.999Z;\
+    1883-11-18T16:59:59.5Z;-000001-06-01T00:00:00Z";
+const MAPS: &str =
+    r#"{};[1];{"n":2,"s":"a"};{"n":"1.50","s":null,"m":{"n":0.25}};{"m":[1]};{"1.0":1e2}"#;
+const LISTS: &str = r#"[];[1,2,3];[1.50,-2,null];["a","paid",null];["5","0.25",""];[-0.0,1e2];[[1],{"n":2}];[{"n":2},{"n":0.5}];[true];[9223372036854775807,1]"#;
+const ZONES: &str = "UTC;Europe/Berlin;America/New_York;asia/kathmandu;+14:00;-00:30;;Nowhere";
 
 /// The forms of an expression of each sort, in which `<N>` stands for one of the sort `N`.
 const NUMBER_FORMS: &str = "(<N> + <N>);(<N> - <N>);(<N> * <N>);(<N> / <N>);(<N> % <N>);\
     (<N> + <N>);(<N> - <N>);(<N> * <N>);(<N> / <N>);(<N> / <N>);-(<N>);int(<N>);double(<N>);\
     decimal(<N>);round(<N>);round(<N>, 2);round(<N>, j);(<B> ? <N> : <N>);size(<S>);<S>.size();\
-    <S>.indexOf(<S>);<S>.lastIndexOf(<S>);int(<T>);<T>.<G>();<T>.<G>()";
+    <S>.indexOf(<S>);<S>.lastIndexOf(<S>);int(<T>);<T>.<G>();<T>.<G>();<T>.<G>(<Z>);\
+    <T>.<G>(<Z>);sum(<L>);<L>.sum();min(<L>);max(<L>);size(<L>);<L>[j];<L>[0];user[<S>];size(<Y>);\
+    <S>.count(<S>);<S>.count('/');<S>.indexOf(<S>, j);<S>.lastIndexOf(<S>, j);coalesce(<N>, <N>);\
+    coalesce(user.m.n, <A>, 1);fromJson(<S>);fromJson(toJson(<A>));{'a': <N>, 'b': <A>}.a";
 const TEXT_FORMS: &str = "(<S> + <S>);(<S> + <N>);(<N> + <S>);(<S> + <B>);string(<N>);string(<B>);\
     string(<T>);<S>.trim();<S>.lowerAscii();<S>.upperAscii();<S>.substring(j);<S>.substring(1, j);\
-    <S>.replace(<S>, <S>);<S>.split('/')[j];<S>.split(<S>)[0];(<B> ? <S> : <S>)";
+    <S>.replace(<S>, <S>);<S>.split('/')[j];<S>.split(<S>)[0];(<B> ? <S> : <S>);lower(<S>);\
+    <S>.upper();<S>.charAt(j);splitIndex(<S>, '/', j);splitIndex(<S>, <S>, 1);<L>.join();<L>.join(<S>);\
+    formatTime(<T>, <F>);formatTime(<T>, <F>, <Z>);<T>.formatTime(<F>, <Z>);(<S> + <T>);md5(<A>);\
+    sha1(<S>);sha256(<Y>);sha512(<N>);base64.encode(<A>);string(<Y>);toJson(<A>);toJson(<L>);\
+    toJson({'a': <A>, 'b': user});regex.extract(<S>, '([a-z])|/');regex.extract(<S>, '(.)(.)', 0);\
+    regex.replace(<S>, '(a)|b*', r'\\1\\0');regex.replace(<S>, '.', <S>, j);coalesce(<S>, <S>)";
+const LIST_FORMS: &str = "[<N>, <N>];[<A>, <A>, <A>];[<S>];<S>.split('/');regex.extractAll(<S>, '[0-9]*');\
+    <L>.map(x, x * <N>);<L>.map(x, x / <N>);<L>.map(x, x.n);<L>.map(x, x != null, [x, <A>]);\
+    <L>.filter(x, x <R> <A>);<L>.map(x, <L>.filter(x, <B>).size() + x);<L>.map(x, sum(<L>.map(y, y + x)))";
+const BYTES_FORMS: &str = "bytes(<S>);base64.decode(<S>);base64.decode(base64.encode(<S>))";
 const BOOLEAN_FORMS: &str = "(<N> <R> <N>);(<N> <R> <N>);(<N> <R> <N>);(<S> <R> <S>);(<S> <R> <S>);\
     (<S> <R> <N>);(<T> <R> <T>);(<T> <R> <S>);(<P> <R> <P>);(<B> <R> <B>);(<A> <R> <A>);\
     (<A> == null);(user != null);(<B> && <B>);(<B> || <B>);!(<B>);bool(<B>);(<N> in [1, 0.5, '7']);\
     (<S> in ['a', 'paid', null, 5]);<S>.contains(<S>);<S>.startsWith(<S>);<S>.endsWith(<S>);\
-    <S>.matches('^[a-z]+$');has(user.n);has(user.m.n);(<B> || [<N>].all(x, x > 1))";
-const TIME_FORMS: &str = "(<T> + <P>);(<T> - <P>);(<P> + <T>);timestamp(<A>);timestamp(<S>)";
-const DURATION_FORMS: &str = "(<T> - <T>);(<P> + <P>);(<P> - <P>)";
+    <S>.matches('^[a-z]+$');has(user.n);has(user.m.n);(<B> || [<N>].all(x, x > 1));\
+    (<A> in <L>);(<N> in <L>);(<S> in user);(<S> in {'a': 1, '5': 2});<L>.exists(x, x <R> <A>);\
+    <L>.all(x, x <R> <N>);<L>.exists_one(x, x == 1);(<Y> <R> <Y>);(<Y> <R> <A>);(<L> == <L>)";
+const TIME_FORMS: &str = "(<T> + <P>);(<T> - <P>);(<P> + <T>);timestamp(<A>);timestamp(<S>);\
+    parseTime(<S>, '%F');parseTime(formatTime(<T>, '%F %T'), '%F %T', <Z>)";
+const DURATION_FORMS: &str = "(<T> - <T>);(<P> + <P>);(<P> - <P>);duration(<S>)";
+const FORMATS: &str = "'%Y-%m-%d';'%F %T é';'%H:%M %S%R';'%j %Z %z %.3f %%';'%s';word";
 const GETTERS: &str = "getFullYear;getMonth;getDate;getDayOfMonth;getDayOfYear;getDayOfWeek;\
     getHours;getMinutes;getSeconds;getMilliseconds";
 
@@ -63,9 +85,11 @@ fn pick(rng: &mut Rng, choices: &'static str) -> &'static str {
 fn source(rng: &mut Rng, sort: char, depth: u32) -> String {
     let (leaves, forms) = match sort {
         'G' => return pick(rng, GETTERS).into(),
+        'F' => return pick(rng, FORMATS).into(),
+        'Z' => return pick(rng, "zone;zone;'Europe/Berlin';'-08:00'").into(),
         'R' => return pick(rng, "==;!=;==;<;<=;>;>=").into(),
         _ if sort == 'A' || rng.u8(..30) == 0 => {
-            let sort = rng.choice(['N', 'N', 'N', 'S', 'B', 'B', 'T', 'P']).unwrap();
+            let sort = rng.choice(['N', 'N', 'N', 'S', 'B', 'B', 'T', 'P', 'S', 'L', 'Y']).unwrap();
             return source(rng, sort, depth);
         }
         'N' => (
@@ -74,6 +98,8 @@ fn source(rng: &mut Rng, sort: char, depth: u32) -> String {
         ),
         'S' => ("word;cell;word;cell;user.s;'';'a';'paid';'5';'2026-03-25T14:05:00Z'", TEXT_FORMS),
         'B' => ("true;false;word;(i > 0);(word == 'paid')", BOOLEAN_FORMS),
+        'L' => ("list;list;list;[];[1, 2.5];['a', '5']", LIST_FORMS),
+        'Y' => ("b'a';bytes(word)", BYTES_FORMS),
         'T' => ("at;at;at;word;timestamp('2026-03-25T14:05:00Z')", TIME_FORMS),
         _ => {
             ("duration('1h');duration('-1.5s');duration('1ns');duration('100000d')", DURATION_FORMS)
@@ -100,7 +126,7 @@ fn value(rng: &mut Rng, sort: char) -> Value {
     };
     match sort {
         _ if rng.u8(..10) == 0 => {
-            let sort = rng.choice("IDFCWTM?".chars().collect::<Vec<_>>()).unwrap();
+            let sort = rng.choice("IDFCWTML?".chars().collect::<Vec<_>>()).unwrap();
             value(rng, sort)
         }
         'I' if rng.bool() => Value::Int(rng.i64(-2..9)),
@@ -113,6 +139,8 @@ fn value(rng: &mut Rng, sort: char) -> Value {
         'W' if rng.u8(..50) == 0 => "a/".repeat(rng.usize(1000..5000)).into(),
         'W' => pick(rng, WORDS).into(),
         'T' => Value::Timestamp(pick(rng, TIMES).parse().unwrap()),
+        'L' => json::value(pick(rng, LISTS)).unwrap(),
+        'Z' => pick(rng, ZONES).into(),
         'M' => json::value(pick(rng, MAPS)).unwrap(),
         _ => rng.choice([Value::Null, Value::Null, true.into(), Value::Bytes(vec![b'a'])]).unwrap(),
     }
@@ -187,6 +215,8 @@ fn usual_expressions_need_no_interpreter() {
         "/api/v1".into(),
         Value::Timestamp("2026-03-25T14:05:00Z".parse().unwrap()),
         json::value(r#"{"name":"Ann"}"#).unwrap(),
+        json::value(r#"[{"price":1.50,"n":2},{"price":3,"n":1}]"#).unwrap(),
+        "Asia/Tokyo".into(),
     ];
     for source in [
         "word == 'paid' && cell != 'JP' || i in [500, 503]",
@@ -195,7 +225,15 @@ fn usual_expressions_need_no_interpreter() {
         "e == null ? user.name.lowerAscii() + '-' + i : word",
         "word.matches('^/api') && word.split('/')[2].startsWith('v')",
         "(at + duration('1h')).getHours() >= 8 && at > '2026-01-01T00:00:00Z'",
-        "i > 0 || [i].all(x, x > j)",
+        "[i].all(x, x > j) && list.exists(x, x.n == 2) && list[1].n in [j, 1] && 'name' in user",
+        "list.filter(x, x.n > 0).map(x, x.price * x.n).sum() / size(list)",
+        "formatTime(at, '%Y-%m-%d', zone) + formatTime(at, '%b') + at.getHours(zone)",
+        "parseTime(cell + '.03.2026', '%d.%m.%Y') > at",
+        "lower(word) == 'a' ? '0' : regex.extract(word, '(&|^)/api/([^&]*)', 2)",
+        "regex.replace(word, '[0-9]', '#') + splitIndex(word, '/', 1) + word.count('/')",
+        "md5(word) + sha256(i) + string(base64.decode(base64.encode(word)))",
+        "fromJson(toJson({'id': i, 'user': user})).user",
+        "coalesce(user.nick, e, user.name)",
     ] {
         let mut expression = compile(source, &Types::new()).unwrap();
         assert_eq!(compare(&mut expression, &values, source), (true, true), "{source}");
@@ -220,10 +258,11 @@ fn a_map_inside_a_batch_is_read_in_place() {
     options.keep = Some(Vec::new());
     options.set.extend(entries.iter().map(|(key, _)| (key.to_string(), format!("value.{key}"))));
     options.set.insert("j".into(), "has(value.z) || has(value.h.z) ? 0 : value.h.n".into());
+    options.set.insert("k".into(), "size(value) + size(value.h.list) + value.h.list[0]".into());
     let outputs: Vec<_> = options.set.keys().cloned().collect();
     let mut map = BoltHarness::new(move || Map::new(options.clone())).outputs(outputs);
     let mut expected: Vec<_> = entries.iter().map(|(_, value)| value.clone()).collect();
-    expected.push(Value::Int(7));
+    expected.extend([Value::Int(7), Value::Int(13)]);
     map.execute([Value::Map(entries.map(|(key, value)| (key.into(), value)).into())]);
     assert_eq!(map.drain(), [expected]);
 }
