@@ -1,7 +1,7 @@
 //! Keeps each key's records in order on their way to a sink in which a later one replaces an earlier,
 //! or to a bolt that goes by their order.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use storm_topology::problem::{Path, Problem, quote};
 use storm_topology::spec::{DEFAULT_STREAM, Grouping, TopologySpec, find_field};
@@ -14,16 +14,24 @@ pub fn fill(spec: &mut TopologySpec) -> Vec<Problem> {
     let graph = Graph::new(spec);
     let mut regroupings = Vec::new();
     let mut problems = Vec::new();
-    let mut seen = BTreeSet::new();
+    let mut seen = BTreeMap::<_, Option<Vec<String>>>::new();
     let keyed = graph.nodes.iter().filter_map(|it| Some((it, it.kind.as_ref()?.overwrites()?.1)));
     // Each bolt comes with the key as its inputs name it, unless a bolt behind it makes the key.
     let mut waiting: Vec<_> =
         keyed.filter(|(_, key)| !key.is_empty()).map(|(sink, key)| (sink, Some(key))).collect();
     waiting.extend(graph.nodes.iter().flat_map(|bolt| ordered_sources(&graph, bolt)));
-    while let Some((bolt, key)) = waiting.pop() {
-        if !seen.insert(bolt.index) {
-            continue;
+    while let Some((bolt, mut key)) = waiting.pop() {
+        // A bolt that feeds several keys keeps them all in order by the fields that they share.
+        if let Some(earlier) = seen.get(&bolt.index) {
+            key = earlier.clone().zip(key).map(|(mut shared, other)| {
+                shared.retain(|field| other.contains(field));
+                shared
+            });
+            if key == *earlier {
+                continue;
+            }
         }
+        seen.insert(bolt.index, key.clone());
         for (index, input) in bolt.spec.inputs.iter().enumerate() {
             let Some(source) = graph.source(input) else { continue };
             let fields = source.spec.fields(&input.stream).unwrap_or_default();
@@ -42,6 +50,7 @@ pub fn fill(spec: &mut TopologySpec) -> Vec<Problem> {
     for (bolt, input, grouping) in regroupings {
         spec.components[bolt].inputs[input].grouping = grouping;
     }
+    problems.dedup();
     problems
 }
 

@@ -394,3 +394,19 @@ fn a_path_must_start_in_a_field_and_is_no_event_time() {
     let timed = "kind: aggregate, with: { time: a.at, aggregates: { n: count } }";
     assert!(with(timed).unwrap_err().contains("unknown field"));
 }
+
+#[test]
+fn a_shuffle_keeps_the_order_of_every_key_that_a_last_behind_it_goes_by() {
+    let grouping = |keys: [&str; 2], time: &str| {
+        let last = |(id, by)| {
+            let with = format!("{{ by: {by}, {time} aggregates: {{ x: last(a) }} }}");
+            format!("{{ id: {id}, kind: aggregate, input: b, with: {with} }}")
+        };
+        let [one, other] = [("c", keys[0]), ("d", keys[1])].map(last);
+        let shared = "{ id: b, kind: filter, input: in, parallelism: 2, with: { when: 'true' } }";
+        load(&format!("{shared}, {one}, {other}")).unwrap().components[1].inputs[0].grouping.clone()
+    };
+    assert_eq!(grouping(["a", "[1, a]"], ""), Grouping::Fields(vec!["a".into()]));
+    assert_eq!(grouping(["a", "a.id"], ""), Grouping::Global);
+    assert_eq!(grouping(["a", "a"], "time: a,"), Grouping::Shuffle);
+}
