@@ -1,6 +1,6 @@
 //! A tuple's values by name, whether it has arrived in a batch or is still being emitted.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use storm_topology::spec::find_field;
 
@@ -54,6 +54,15 @@ impl<'a> Row<'a> {
         }
     }
 
+    /// A number from 1 on that tells an input's stream from the others of its topology.
+    #[inline]
+    fn stream(self) -> Option<u64> {
+        match self.values {
+            Cells::Lent(_) => None,
+            Cells::Input(input) => Some(u64::from(input.stream.id) + 1),
+        }
+    }
+
     /// Reads one value. A missing field or a value of another type rejects the record.
     #[inline]
     pub fn get<T: FromValue<'a>>(self, field: impl Field) -> Result<T> {
@@ -74,18 +83,20 @@ impl<'a> Row<'a> {
     }
 }
 
-/// A field or a path that is read from many rows. It remembers where the last row had the field, so
-/// that rows with the same fields need no search.
+/// A field or a path that one bolt reads from many rows. It remembers where the last row had the field,
+/// so that rows with the same fields need no search.
 #[derive(Debug)]
 pub struct Column {
     name: String,
-    position: AtomicUsize,
+    /// The position in the lower half, and in the upper the [number](Row::stream) of the stream that is
+    /// known to have the field there.
+    found: AtomicU64,
 }
 
 impl Column {
     /// Takes the name of a field, or a path.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), position: AtomicUsize::new(0) }
+        Self { name: name.into(), found: AtomicU64::new(0) }
     }
 
     /// The name or the path.
@@ -94,12 +105,17 @@ impl Column {
     }
 
     /// Reads it, or rejects the record.
-    #[inline]
+    #[inline(always)]
     pub fn read<'a>(&self, row: Row<'a>) -> Result<ValueRef<'a>> {
-        let at = self.position.load(Relaxed);
-        if row.fields.get(at) == Some(&self.name)
-            && let Some(value) = row.value(at)
-        {
+        let found = self.found.load(Relaxed);
+        let at = found as u32 as usize;
+        let is_there = match row.stream() {
+            Some(stream) if stream == found >> 32 => true,
+            // The first input is searched, so that its stream becomes known.
+            Some(_) if found >> 32 == 0 => false,
+            _ => row.fields.get(at) == Some(&self.name),
+        };
+        if is_there && let Some(value) = row.value(at) {
             return Ok(value);
         }
         self.search(row)
@@ -109,7 +125,7 @@ impl Column {
         match find_field(row.fields, &self.name) {
             Some((at, Some(rest))) => read_inside(row.get(at)?, &self.name, rest),
             Some((at, None)) => {
-                self.position.store(at, Relaxed);
+                self.found.store(row.stream().unwrap_or(0) << 32 | at as u64, Relaxed);
                 row.get(at)
             }
             None => row.get(&self.name),

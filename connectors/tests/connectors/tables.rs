@@ -29,6 +29,8 @@ fn a_tuple_takes_the_latest_row_of_a_live_table_or_waits_for_the_first() {
     assert_eq!(story.send(1, json!([["k", 5, "old"]])), ["[k,0,1,5,old]", "[k,0,2,5,old]"]);
     assert_eq!(story.send(1, json!([["k", 7, "new"], ["k", 6, "stale"]])), NOTHING);
     assert_eq!(story.send(0, json!([["k", 0, 4]])), ["[k,0,4,7,new]"]);
+    // Spouts that are not asked let an hour pass at once.
+    story.running.set_active(false);
     assert_eq!(story.wait(3_500_000), NOTHING);
     let given_up = story.wait(200_000);
     assert!(

@@ -52,7 +52,10 @@ impl Exact {
             ValueRef::Bool(value) => (Self::Small(value.into(), 0), Form::Int),
             ValueRef::Int(value) => (Self::Small(value.into(), 0), Form::Int),
             ValueRef::Float(value) => (Self::of_float(value)?, Form::Float),
-            ValueRef::Decimal(value) => (Self::parse(&value.text())?, Form::Decimal),
+            ValueRef::Decimal(value) => match Fixed::of(value) {
+                Some(Fixed { digits, scale }) => (Self::Small(digits, scale), Form::Decimal),
+                None => (Self::parse(&value.text())?, Form::Decimal),
+            },
             ValueRef::String(text) => match text.trim().parse::<i64>() {
                 Ok(value) => (Self::Small(value.into(), 0), Form::Int),
                 Err(_) => Self::of_long_text(text.trim())?,
@@ -119,6 +122,18 @@ impl Exact {
     /// Adds a term, without rounding.
     #[inline]
     pub fn add(&mut self, other: &Self) {
+        // Most terms have as many decimals as their sum.
+        if let (Self::Small(digits, scale), Self::Small(more, its_scale)) = (&mut *self, other)
+            && scale == its_scale
+            && let Some(sum) = digits.checked_add(*more)
+        {
+            *digits = sum;
+        } else {
+            self.add_any(other);
+        }
+    }
+
+    fn add_any(&mut self, other: &Self) {
         let small = self.aligned(other).and_then(|(a, b, scale)| Some((a.checked_add(b)?, scale)));
         *self = match small {
             Some((digits, scale)) => Self::Small(digits, scale),

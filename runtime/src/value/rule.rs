@@ -86,6 +86,7 @@ pub fn boolean(value: ValueRef<'_>) -> Option<bool> {
 }
 
 /// The number that a value stands for, or why it is none.
+#[inline]
 pub fn number(value: ValueRef<'_>) -> Result<(Exact, Form), String> {
     Exact::of(value).ok_or_else(|| match Meaning::of(value) {
         Meaning::Missing => "a missing value is no number".into(),

@@ -18,6 +18,8 @@ pub struct Aggregates {
     formulas: Vec<(u32, Formula)>,
     /// The fields that picks read, in the order of their names, or `None` if one takes whole tuples.
     picked: Option<Vec<Column>>,
+    /// The place of the one formula that reads a tuple, if all others only count it.
+    sole_reader: Option<usize>,
 }
 
 /// The state of each aggregate, with its tag. The tags let an update add, remove and rename
@@ -33,7 +35,26 @@ impl Aggregates {
         let names: Option<BTreeSet<_>> =
             picks.map(|it| it.field.as_ref().map(Column::name)).collect();
         let picked = names.map(|names| names.into_iter().map(Column::new).collect());
-        Self { formulas: formulas.into_iter().map(|it| (it.tag(), it)).collect(), picked }
+        let only_counts = |it: &Formula| it.function == Function::Count && it.field.is_none();
+        let mut readers = (0..formulas.len()).filter(|at| !only_counts(&formulas[*at]));
+        let sole_reader = readers.next().filter(|_| readers.next().is_none());
+        let formulas = formulas.into_iter().map(|formula| (formula.tag(), formula)).collect();
+        Self { formulas, picked, sole_reader }
+    }
+
+    /// Reads all terms before it adds any, since one may be bad.
+    fn add_all(&self, tallies: &mut Tallies, row: Row<'_>) -> Result<()> {
+        let mut terms = SmallVec::<[_; 16]>::new();
+        for (_, formula) in &self.formulas {
+            terms.push(Term::read(formula, row)?);
+        }
+        self.align(tallies);
+        let tie = OnceCell::new();
+        for (((_, tally), (_, formula)), term) in tallies.iter_mut().zip(&self.formulas).zip(&terms)
+        {
+            tally.add(formula, term, || *tie.get_or_init(|| self.tie_of(row)));
+        }
+        Ok(())
     }
 
     /// A hash of all that picks read of a row. Inputs may have their fields in different orders.
@@ -56,12 +77,16 @@ impl Aggregates {
     #[inline]
     fn align(&self, tallies: &mut Tallies) {
         if !tallies.iter().map(|it| it.0).eq(self.formulas.iter().map(|it| it.0)) {
-            let own = |(tag, formula): &(u32, Formula)| match tallies.is_empty() {
-                true => (*tag, Tally::new(formula.function)),
-                false => (*tag, find(tallies, *tag).clone()),
-            };
-            *tallies = self.formulas.iter().map(own).collect();
+            *tallies = self.aligned(tallies);
         }
+    }
+
+    fn aligned(&self, tallies: &Tallies) -> Tallies {
+        let own = |(tag, formula): &(u32, Formula)| match tallies.is_empty() {
+            true => (*tag, Tally::new(formula.function)),
+            false => (*tag, find(tallies, *tag).clone()),
+        };
+        self.formulas.iter().map(own).collect()
     }
 }
 
@@ -72,16 +97,18 @@ fn find(tallies: &Tallies, tag: u32) -> &Tally {
 impl Aggregate for Aggregates {
     type State = Tallies;
 
+    #[inline]
     fn add(&self, tallies: &mut Tallies, row: Row<'_>) -> Result<()> {
-        let mut terms = SmallVec::<[_; 8]>::new();
-        for (_, formula) in &self.formulas {
-            terms.push(Term::read(formula, row)?);
-        }
+        let Some(reader) = self.sole_reader else { return self.add_all(tallies, row) };
+        let (_, formula) = &self.formulas[reader];
+        let term = Term::read(formula, row)?;
         self.align(tallies);
-        let tie = OnceCell::new();
-        for (((_, tally), (_, formula)), term) in tallies.iter_mut().zip(&self.formulas).zip(&terms)
-        {
-            tally.add(formula, term, || *tie.get_or_init(|| self.tie_of(row)));
+        for (at, (_, tally)) in tallies.iter_mut().enumerate() {
+            match tally {
+                _ if at == reader => tally.add(formula, &term, || self.tie_of(row)),
+                Tally::Count(count) => *count += 1,
+                _ => {}
+            }
         }
         Ok(())
     }

@@ -248,10 +248,19 @@ impl Formula {
 
     /// The formula's argument in this row. A missing value gives null, unless it is what the test
     /// looks for.
-    #[inline]
+    #[inline(always)]
     pub fn argument<'a>(&self, row: Row<'a>) -> Result<ValueRef<'a>> {
         let Some(field) = &self.field else { return Ok(ValueRef::Bool(true)) };
-        let value = field.read(row)?;
+        match field.read(row)? {
+            value if self.test.is_some() || matches!(value, ValueRef::String(_)) => {
+                self.interpret(value)
+            }
+            value => Ok(value),
+        }
+    }
+
+    /// What text stands for, or whether a value passes the test.
+    fn interpret<'a>(&self, value: ValueRef<'a>) -> Result<ValueRef<'a>> {
         let counts = matches!(self.function, Function::Count | Function::Sum | Function::Mean);
         Ok(match (&self.test, value) {
             (Some(test), _) if !value.is_missing() || test.seeks_missing() => {

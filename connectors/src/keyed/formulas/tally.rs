@@ -69,7 +69,7 @@ pub fn unfit(field: Option<&Column>, why: &str) -> Error {
     Error::reject(format_args!("field {field:?} cannot be aggregated: {why}"))
 }
 
-/// What one tuple adds to one aggregate. All are read before any is added, since one may be bad.
+/// What one tuple adds to one aggregate.
 pub enum Term<'a> {
     Nothing,
     Value(ValueRef<'a>),
@@ -79,18 +79,29 @@ pub enum Term<'a> {
 }
 
 impl<'a> Term<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn read(formula: &Formula, row: Row<'a>) -> Result<Self> {
-        use Function::{Count, Largest, Max, Mean, Min, Percentile};
-        let field = formula.field.as_ref();
         Ok(match (formula.function, formula.argument(row)?) {
-            (_, ValueRef::Null) | (Count, ValueRef::Bool(false)) => Self::Nothing,
+            (_, ValueRef::Null) | (Function::Count, ValueRef::Bool(false)) => Self::Nothing,
+            (Function::Count, value) => Self::Value(value),
+            (Function::Sum | Function::Mean, value) => {
+                Self::Number(Sum::of(formula.field.as_ref(), value)?)
+            }
+            (_, value) => return Self::of_other(formula, value, row),
+        })
+    }
+
+    /// The term of a formula that neither counts nor adds.
+    fn of_other(formula: &Formula, value: ValueRef<'a>, row: Row<'a>) -> Result<Self> {
+        use Function::{Largest, Max, Min, Percentile};
+        let field = formula.field.as_ref();
+        Ok(match (formula.function, value) {
             (Function::Pick(..), value) => Self::placed(formula, value, row)?,
             // A histogram needs no digits, and those of a float are slow to find.
             (Percentile(_), value @ ValueRef::Float(number)) if number.is_finite() => {
                 Self::Value(value)
             }
-            (Function::Sum | Mean | Percentile(_), value) => Self::Number(Sum::of(field, value)?),
+            (Percentile(_), value) => Self::Number(Sum::of(field, value)?),
             (Min | Max | Largest(_) | Function::Top(_), ValueRef::Nested(_)) => {
                 return Err(unfit(field, "a list or a map has no rank"));
             }
@@ -142,11 +153,18 @@ impl Tally {
     }
 
     /// `tie` gives the hash by which a pick tells tuples with the same place apart.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, formula: &Formula, term: &Term<'_>, tie: impl Fn() -> i64) {
         match (&mut *self, term) {
             (Self::Count(count), Term::Value(_)) => *count += 1,
             (Self::Sum(sum), Term::Number(number)) => sum.add(number),
+            _ => self.add_other(formula, term, tie),
+        }
+    }
+
+    #[inline(never)]
+    fn add_other(&mut self, formula: &Formula, term: &Term<'_>, tie: impl Fn() -> i64) {
+        match (&mut *self, term) {
             (Self::Best(best), Term::Value(value)) => best.add(formula, *value),
             (Self::Distinct(distinct), Term::Value(value)) => distinct.add(*value),
             (Self::Sketch(sketch), Term::Value(value)) => sketch.add(*value),
