@@ -4,6 +4,8 @@
 
 mod access_log;
 mod chaos;
+#[cfg(feature = "kafka")]
+mod company;
 mod cycles;
 mod dashboard;
 mod data_plane;
