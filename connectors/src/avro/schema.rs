@@ -212,6 +212,7 @@ impl<'a> Parser<'a> {
                 },
                 _ => return self.node(required(json, "type")?, namespace),
             },
+            Json::Null => return Err("the type \"null\" needs its quotes".into()),
             other => return Err(format!("{other} is no type")),
         };
         Ok(self.add(node))

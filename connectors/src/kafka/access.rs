@@ -45,7 +45,7 @@ const TOPICS_PROBED: usize = 100;
 
 /// A SASL login.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a map with `mechanism`")]
 #[non_exhaustive]
 pub struct Sasl {
     /// How to log in.

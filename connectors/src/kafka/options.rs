@@ -63,8 +63,10 @@ pub struct KafkaSpoutOptions {
     pub key_format: Option<KafkaKeyFormat>,
     /// With `avro`: the schema registry.
     pub registry: Option<SchemaRegistry>,
-    /// With `avro`: the reader's schema, as JSON text or as the name of a file among the resources.
+    /// With `avro`: the reader's schema, written out or as the name of a file among the resources.
     /// By default it is the latest of the topic's subject.
+    #[serde(default, deserialize_with = "super::registry::schema")]
+    #[schemars(extend("type" = ["string", "object"]))]
     pub schema: Option<String>,
     /// With a format that has fields: what to read some of the outputs as.
     #[serde(default)]

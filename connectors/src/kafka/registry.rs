@@ -5,7 +5,8 @@ use std::path::Path;
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use reqwest::{Method, StatusCode};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 use serde_json::{Value as Json, json};
 
 use super::web_service::{WebService, check_url};
@@ -23,7 +24,7 @@ const MAX_MESSAGE_BYTES: usize = 400;
 
 /// A schema registry with Confluent's API.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a map with `url`")]
 #[non_exhaustive]
 pub struct SchemaRegistry {
     /// Its address, such as `https://registry:8081`.
@@ -64,6 +65,12 @@ impl SchemaRegistry {
         }
         check_url(&registry.url.0, "registry", "url")
     }
+}
+
+/// Reads an option that is a schema. One that is a map or a list becomes its JSON text.
+pub fn schema<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    let Some(json) = Option::<Box<RawValue>>::deserialize(from)? else { return Ok(None) };
+    Ok(Some(serde_json::from_str(json.get()).unwrap_or_else(|_| json.get().to_owned())))
 }
 
 /// The text of the option `schema`: JSON, the name of a primitive type, or a file of the resources.

@@ -43,13 +43,17 @@ pub struct KafkaSinkOptions {
     pub key_format: Option<KafkaKeyFormat>,
     /// With `avro`: the schema registry.
     pub registry: Option<SchemaRegistry>,
-    /// With `avro`: the value's schema, as JSON text or as the name of a file among the resources, or
+    /// With `avro`: the value's schema, written out or as the name of a file among the resources, or
     /// `latest` for that of the subject. By default it is the subject's latest, or else is
     /// [derived from the input](kafka.md#writing-avro).
+    #[serde(default, deserialize_with = "super::registry::schema")]
+    #[schemars(extend("type" = ["string", "object"]))]
     pub schema: Option<String>,
     /// With `avro`: the subject of the value's schema. `TOPIC-value` by default.
     pub subject: Option<String>,
     /// The key's schema, in the same forms as `schema`. Its subject is `TOPIC-key`.
+    #[serde(default, deserialize_with = "super::registry::schema")]
+    #[schemars(extend("type" = ["string", "object"]))]
     pub key_schema: Option<String>,
     /// The fields that become headers.
     pub headers: Option<KafkaHeaders>,

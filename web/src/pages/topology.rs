@@ -9,7 +9,7 @@ use storm_scheduler::{Node, Topology};
 use storm_topology::checkpoint::CheckpointReport;
 use storm_topology::config::{self, Config};
 use storm_topology::layout::{ComponentLayout, TaskRange};
-use storm_topology::metrics::{ERRORS_KEPT, ExecutorReport};
+use storm_topology::metrics::{ERRORS_KEPT, ExecutorReport, ExecutorState};
 use storm_topology::secrets::passwords;
 use storm_topology::spec::{Role, TopologySpec};
 
@@ -330,7 +330,7 @@ impl<'a> Merged<'a> {
             tasks: layout.tasks.count(),
             queue_fill: reports.map(|report| report.queue_fill).fold(0.0, f64::max),
             last_error: last.error.chars().take(LAST_ERROR_CHARS).collect(),
-            watermark: self.watermark(layout),
+            watermark: self.watermark(layout).filter(|_| !self.topology.status.is_finished()),
             error: last.place,
             counts: numbers::counts(&self.windows(layout)[self.window], self.role(layout)),
         }
@@ -338,6 +338,7 @@ impl<'a> Merged<'a> {
 
     fn executor_stats(&self, layout: &ComponentLayout) -> Vec<api::ExecutorStats> {
         let role = self.role(layout);
+        let ended = self.topology.status.is_finished().then_some(ExecutorState::Finished);
         let rows = self.executors_of(layout).map(|(tasks, executor)| {
             let worker_index = self.worker_of.get(&tasks).copied();
             let worker = self.workers.iter().find(|worker| Some(worker.index) == worker_index);
@@ -351,7 +352,7 @@ impl<'a> Merged<'a> {
                 port: worker.map_or(0, |worker| worker.port),
                 uptime: format::uptime(worker.map_or(0, |worker| worker.uptime.uptime_seconds)),
                 worker_log_link: worker.map(|it| it.worker_log_link.clone()).unwrap_or_default(),
-                state: format::state(report.map(|report| report.state)),
+                state: format::state(ended.or(report.map(|report| report.state))),
                 queued: report.map_or(0, |report| report.queued),
                 queue_fill: report.map_or(0.0, |report| report.queue_fill),
                 pending: report.map_or(0, |report| report.pending),
