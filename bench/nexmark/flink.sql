@@ -52,6 +52,7 @@ SELECT auction, bidder, 0.908 * price AS price, date_time, extra FROM bid;
 SELECT auction, price FROM bid WHERE MOD(auction, 123) = 0;
 
 -- q3:
+SET 'table.exec.mini-batch.enabled' = 'false';
 SELECT p.name, p.city, p.state, a.id
 FROM auction a JOIN person p ON a.seller = p.id
 WHERE a.category = 10 AND p.state IN ('or', 'id', 'ca');
@@ -177,6 +178,7 @@ FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY auction ORDER BY price DESC, dat
 WHERE rank_number <= 10;
 
 -- q20:
+SET 'table.exec.mini-batch.enabled' = 'false';
 SELECT b.*, a.item_name, a.description, a.initial_bid, a.reserve, a.date_time AS auction_date_time,
   a.expires, a.seller, a.category, a.extra AS auction_extra
 FROM bid b JOIN auction a ON b.auction = a.id WHERE a.category = 10;
@@ -197,6 +199,7 @@ SELECT auction, bidder, price, channel,
 FROM bid;
 
 -- q23:
+SET 'table.exec.mini-batch.enabled' = 'false';
 SELECT b.bidder, b.price, b.channel, b.url, b.extra,
   p.name, p.email_address, p.credit_card, p.city, p.state, p.extra AS person_extra,
   a.item_name, a.description, a.initial_bid, a.reserve, a.date_time, a.expires, a.category, a.extra AS auction_extra

@@ -10,12 +10,13 @@ CREATE TABLE json_orders (
 
 CREATE VIEW paid_json AS SELECT * FROM json_orders WHERE status = 'paid' AND country <> 'JP';
 
+CREATE TEMPORARY FUNCTION parse_instant AS 'peers.SqlFunctions$ParseInstant';
+
 -- The format reads no timestamp with a `T` in it. It cannot skip a header, whose quantity it makes null.
 CREATE TABLE csv_orders (
   id STRING, seller STRING, item STRING, quantity INT, amount DECIMAL(9, 2), currency STRING,
   country STRING, status STRING, at_text STRING,
-  `at` AS CASE WHEN quantity IS NULL THEN TIMESTAMP '1970-01-01 00:00:00.000'
-    ELSE CAST(REPLACE(SUBSTR(at_text, 1, 23), 'T', ' ') AS TIMESTAMP(3)) END,
+  `at` AS TO_TIMESTAMP_LTZ(CASE WHEN quantity IS NULL THEN 0 ELSE parse_instant(at_text) END, 3),
   WATERMARK FOR `at` AS `at` - INTERVAL '4' SECOND
 ) WITH (
   'connector' = 'filesystem', 'path' = '${input}/orders.csv',

@@ -3,6 +3,7 @@ package peers;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.time.Instant;
 import java.util.HashMap;
 import java.util.Map;
 import java.util.stream.Stream;
@@ -10,9 +11,19 @@ import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.ObjectMapper;
 import org.apache.flink.table.functions.ScalarFunction;
 
-/** The functions that two of Nexmark's queries need. */
+/** The functions that the queries need beyond Flink's own. */
 public final class SqlFunctions {
   private SqlFunctions() {}
+
+  /** Reads an ISO 8601 time, which is quicker than making it fit a cast. */
+  public static final class ParseInstant extends ScalarFunction {
+    private static final long serialVersionUID = 1;
+
+    /** Gives the milliseconds since 1970. */
+    public long eval(String text) {
+      return Instant.parse(text).toEpochMilli();
+    }
+  }
 
   /** Counts a character in a text. */
   public static final class CountChar extends ScalarFunction {

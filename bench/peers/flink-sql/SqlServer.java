@@ -6,6 +6,8 @@ import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.HashMap;
 import java.util.Map;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
 import org.apache.flink.api.common.JobID;
 import org.apache.flink.api.common.JobStatus;
 import org.apache.flink.configuration.Configuration;
@@ -31,6 +33,9 @@ import org.apache.flink.table.api.bridge.java.StreamTableEnvironment;
  */
 public final class SqlServer {
   private static final ObjectMapper JSON = new ObjectMapper();
+
+  /** A statement before a query, which only Flink's own SQL client would understand. */
+  private static final Pattern SETTING = Pattern.compile("SET '([^']+)' = '([^']+)';");
 
   private final Configuration settings = GlobalConfiguration.loadConfiguration();
   private final Map<JsonNode, JobGraph> plans = new HashMap<>();
@@ -73,6 +78,9 @@ public final class SqlServer {
     for (String statement : request.get("tables").asText().split(";")) {
       tables.executeSql(statement);
     }
+    Matcher setting = SETTING.matcher(request.get("query").asText());
+    setting.results().forEach(it -> tables.getConfig().set(it.group(1), it.group(2)));
+    String query = setting.replaceAll("");
     String format = request.get("format").asText();
     TableDescriptor sink =
         TableDescriptor.forConnector("filesystem")
@@ -82,7 +90,7 @@ public final class SqlServer {
             .build();
     tables
         .createStatementSet()
-        .addInsert(sink, tables.sqlQuery(request.get("query").asText()))
+        .addInsert(sink, tables.sqlQuery(query))
         .attachAsDataStream();
     return env.getStreamGraph().getJobGraph();
   }

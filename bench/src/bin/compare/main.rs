@@ -49,8 +49,8 @@ struct Cli {
     /// Lines of input, which the sources go through again and again
     #[arg(long, global = true, default_value_t = 100_000, value_parser = value_parser!(u32).range(100..))]
     lines: u32,
-    /// The size of a pipeline's input: Nexmark's events, and half of the orders
-    #[arg(long, global = true, default_value_t = 1_000_000, value_parser = value_parser!(u64).range(1000..))]
+    /// The size of a pipeline's input: Nexmark's events, and a quarter of the orders
+    #[arg(long, global = true, default_value_t = 500_000, value_parser = value_parser!(u64).range(2500..))]
     events: u64,
     /// A folder with the `storm-node` and `compare` to measure [default: this program's]
     #[arg(long, global = true)]

@@ -18,7 +18,9 @@ use crate::laps::Pace;
 use crate::results::{Cell, Metric, Results};
 use crate::rows::Entrant::{self, DuckDb, Flink, StormNode};
 
-/// Flink is warm once it has run the query at hand, and any queries for this many times `--lap-ms`.
+/// Flink is warm once it has run the query at hand this often,
+const WARM_UP_RUNS: usize = 3;
+/// and the queries of the same folder for this many times `--lap-ms`.
 const WARM_UP_LAPS: u32 = 8;
 
 /// Writes each input once.
@@ -65,8 +67,8 @@ pub struct Harness {
     duckdb: Peer,
     /// Flink, or why it does not run.
     flink: Result<Peer>,
-    /// How long Flink has run queries for.
-    flink_time: Duration,
+    /// How long Flink has warmed up on the queries of each folder.
+    warm_ups: BTreeMap<&'static str, Duration>,
 }
 
 impl Harness {
@@ -85,7 +87,7 @@ impl Harness {
         if let Ok(flink) = &flink {
             results.engines.insert(Flink, format!("Flink {}", flink.version));
         }
-        Ok(Self { places, inputs: Inputs::new(events), duckdb, flink, flink_time: Duration::ZERO })
+        Ok(Self { places, inputs: Inputs::new(events), duckdb, flink, warm_ups: BTreeMap::new() })
     }
 
     pub fn run(
@@ -128,15 +130,17 @@ impl Harness {
     }
 
     fn warm_up(&mut self, pipeline: &Pipeline, pace: Pace) -> Result<()> {
-        loop {
+        for runs in 1.. {
             let began = Instant::now();
             self.lap(pipeline, Flink)?;
-            self.flink_time += began.elapsed();
             fs::remove_dir_all(self.output(pipeline, Flink))?;
-            if self.flink_time >= pace.lap * WARM_UP_LAPS {
-                return Ok(());
+            let spent = self.warm_ups.entry(pipeline.folder()).or_default();
+            *spent += began.elapsed();
+            if runs >= WARM_UP_RUNS && *spent >= pace.lap * WARM_UP_LAPS {
+                break;
             }
         }
+        Ok(())
     }
 
     fn lap(&mut self, pipeline: &Pipeline, entrant: Entrant) -> Result<Lap> {

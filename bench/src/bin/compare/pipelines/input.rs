@@ -12,10 +12,10 @@ use nexmark::event::{Auction, Bid, Event, EventType, Person};
 /// The time that the orders span, however many they are.
 const ORDERS_SPAN_MS: u64 = 30 * 60 * 1000;
 const SELLERS: u32 = 1000;
-/// The time of Nexmark's first event, 2026-03-01T06:59:10Z. Query 14's night ends 50 s later.
-const START_MS: u64 = 1_772_348_350_000;
+/// The time of Nexmark's first event, 2026-03-01T06:59:30Z. Query 14's night ends 30 s later.
+const START_MS: u64 = 1_772_348_370_000;
 /// The least time that Nexmark's events span, so that a small input has several windows too.
-const EVENTS_SPAN_SECS: usize = 100;
+const EVENTS_SPAN_SECS: usize = 50;
 /// The rows of the table that Nexmark's query 13 joins bids to.
 const SIDE_ROWS: u32 = 10_000;
 

@@ -34,7 +34,7 @@ pub struct Pipeline {
 }
 
 const fn orders(name: &'static str, peers: &'static [Entrant]) -> Pipeline {
-    Pipeline { name, input: Input::Orders, scale: 2.0, peers, format: "json", partitions: &[] }
+    Pipeline { name, input: Input::Orders, scale: 4.0, peers, format: "json", partitions: &[] }
 }
 
 const fn query(name: &'static str, streams: &'static [Stream]) -> Pipeline {
@@ -49,12 +49,12 @@ pub const ALL: &[Pipeline] = &[
     query("nexmark-q1", &[Bid]),
     query("nexmark-q2", &[Bid]),
     // People and auctions are 8% of the events.
-    Pipeline { scale: 5.0, ..query("nexmark-q3", &[Person, Auction]) },
+    Pipeline { scale: 10.0, ..query("nexmark-q3", &[Person, Auction]) },
     query("nexmark-q4", &[Auction, Bid]),
     query("nexmark-q5", &[Bid]),
     query("nexmark-q6", &[Auction, Bid]),
     query("nexmark-q7", &[Bid]),
-    Pipeline { scale: 5.0, ..query("nexmark-q8", &[Person, Auction]) },
+    Pipeline { scale: 10.0, ..query("nexmark-q8", &[Person, Auction]) },
     query("nexmark-q9", &[Auction, Bid]),
     Pipeline { format: "csv", partitions: &["dt", "hm"], ..query("nexmark-q10", &[Bid]) },
     query("nexmark-q11", &[Bid]),
@@ -70,7 +70,7 @@ pub const ALL: &[Pipeline] = &[
     query("nexmark-q21", &[Bid]),
     query("nexmark-q22", &[Bid]),
     // It writes over a kilobyte for each event.
-    Pipeline { scale: 0.25, ..query("nexmark-q23", &[Person, Auction, Bid]) },
+    Pipeline { scale: 0.5, ..query("nexmark-q23", &[Person, Auction, Bid]) },
 ];
 
 impl Pipeline {
