@@ -22,7 +22,7 @@
 //! ```
 //!
 //! The features `http`, `kafka`, `redis` and `sql` add the connectors of those names, and `cel` adds
-//! the bolts that run expressions.
+//! the bolts that run expressions. `redis` and `sql` each add `lookup`, for their own servers.
 //!
 //! Options can also be read with serde. Their `JsonSchema` is for storm-node's own manual: it is no
 //! part of this API, and any release may move to another version of schemars.

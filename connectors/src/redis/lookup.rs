@@ -117,23 +117,15 @@ impl Keyspace {
 
     /// Fails if the user may read nothing.
     fn probe(&mut self) -> Result<(), ServiceError> {
-        let name = String::from_utf8_lossy(&self.allowed_name);
-        let mut read = self.usual;
-        for is_last in [false, true] {
-            match self.server.try_ask(&read.command(&self.allowed_name))? {
-                Err(error) if error.code() == Some("WRONGTYPE") => break,
-                // The user's rights may still cover the names that will come.
-                Err(error) if error.to_string().contains(KEY_DENIED) => {
-                    return Err(ServiceError::down(format!("its user has no right to {name:?}")));
-                }
-                // A user may have the right to just the command that its rows need.
-                Err(error) if error.code() == Some("NOPERM") && !is_last => read = read.other(),
-                Err(error) => return Err(self.server.disconnect(&error)),
-                Ok(_) => break,
+        match self.server.try_ask(&self.usual.command(&self.allowed_name))? {
+            // The user's rights may still cover the names that will come.
+            Err(error) if error.to_string().contains(KEY_DENIED) => {
+                let name = String::from_utf8_lossy(&self.allowed_name);
+                Err(ServiceError::down(format!("its user has no right to {name:?}")))
             }
+            Err(error) if error.code() != Some("WRONGTYPE") => Err(self.server.disconnect(&error)),
+            _ => Ok(()),
         }
-        self.usual = read;
-        Ok(())
     }
 
     fn find(&mut self, keys: &[Key<'_>], answers: &mut Answers) -> Result<(), ServiceError> {

@@ -235,7 +235,7 @@ fn is_written(table: &Table, column: &str) -> bool {
     table.columns.iter().any(|it| it.to_lowercase() == column.to_lowercase())
 }
 
-pub fn split_name(table: &Table) -> (Option<&str>, &str) {
+fn split_name(table: &Table) -> (Option<&str>, &str) {
     table.name.split_once('.').map_or((None, &table.name), |(schema, name)| (Some(schema), name))
 }
 

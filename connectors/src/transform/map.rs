@@ -5,12 +5,10 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use smallvec::SmallVec;
-use storm_runtime::{
-    Bolt, BoltDeclarer, Collector, Context, Result, TopologyBuilder, Tuple, ValueRef, Values,
-};
+use storm_runtime::{Bolt, BoltDeclarer, Collector, Context, Result, TopologyBuilder, Tuple};
 
 use crate::expression::Expression;
-use crate::fields::inputs;
+use crate::fields::{Borrowed, inputs};
 use crate::kind::{Emits, Kind, OptionError, Place, Reads, Rows, Type, Types, Use, Uses, add_bolt};
 
 /// The most fields that are emitted with no allocation.
@@ -171,15 +169,5 @@ impl Bolt for Map {
         }
         out.emit(Borrowed(&values));
         Ok(())
-    }
-}
-
-/// Values that are emitted as they are, where those of a plain slice would be copied first.
-struct Borrowed<'a>(&'a [ValueRef<'a>]);
-
-impl Values for Borrowed<'_> {
-    #[inline]
-    fn lend<R>(&self, read: impl FnOnce(&[ValueRef<'_>]) -> R) -> R {
-        read(self.0)
     }
 }

@@ -104,6 +104,9 @@ pub fn sql_story(server: &Sql) {
     let prices = json!({ "table": "prices", "key": "a", "columns": ["price"] });
     rows_come_in_batches_and_in_order_and_are_cached(server);
     a_check_names_what_is_wrong(server, &prices);
+    if server.is_postgres {
+        rows_for_which_a_request_has_no_room_are_read_alone(server);
+    }
     an_outage_is_waited_out(server, &server.url(), prices.clone(), "[1, 2]", ["2", "4"]);
 
     let mut lookup = Running::new(&server.url(), prices);
@@ -172,10 +175,19 @@ fn every_type_of_column_arrives_exactly(server: &Sql) {
         Vec::from_iter(types).join(", "),
         Vec::from_iter(cases.iter().map(|case| case.1)).join(", ")
     ));
-    let mut lookup = Running::new(
-        &server.url(),
-        json!({ "table": "every_type", "key": "a", "columns": columns }),
-    );
+    let (user, login) = match server.is_postgres {
+        true => ("reader", "PASSWORD"),
+        false => ("reader@'127.0.0.1'", "IDENTIFIED BY"),
+    };
+    server.administer(&format!(
+        "CREATE USER {user} {login} '{PASSWORD}'; GRANT SELECT ON every_type TO {user}"
+    ));
+    let url = server.url().replace("//app@", "//reader@");
+    let forbidden =
+        options(&url, json!({ "table": "totals", "key": "seller", "columns": "total" }));
+    assert!(check(server, &forbidden).unwrap_err().contains("denied"));
+    let given = json!({ "table": "every_type", "key": "a", "columns": columns });
+    let mut lookup = Running::new(&url, given);
     lookup.send("[1]");
     let mut tuples = Vec::new();
     run_with_clock(&mut lookup.harness, |harness| {
@@ -307,6 +319,16 @@ fn rows_come_in_batches_and_in_order_and_are_cached(server: &Sql) {
     assert_eq!(lookup.ask("[500, 501]"), ["1", "3"]);
     lookup.harness.advance(Duration::from_secs(3600));
     assert_eq!(lookup.ask("[500]"), ["2"]);
+}
+
+fn rows_for_which_a_request_has_no_room_are_read_alone(server: &Sql) {
+    server.query("CREATE VIEW large AS SELECT a, repeat(a::text, 9 << 20) AS body FROM prices");
+    let given = json!({ "table": "large", "key": "a", "columns": "body" });
+    let mut lookup = Running::new(&server.url(), given);
+    let bodies = lookup.ask("[1, 2, 3, 4, 5]");
+    assert_eq!(String::from_iter(bodies.iter().map(|body| &body[1..2])), "12345");
+    assert_eq!(lookup.metric("requests"), 2.0);
+    server.query("DROP VIEW large");
 }
 
 fn check(server: &Server, options: &LookupOptions) -> Result<String, String> {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use mysql_async::consts::ColumnType::*;
 use mysql_async::prelude::Queryable;
-use mysql_async::{Column, Conn, Error, Value as Cell};
+use mysql_async::{Column, Conn, Error, Row, Value as Cell};
 use regex::Regex;
 use storm_runtime::Value;
 
@@ -15,7 +15,7 @@ use crate::lookup::{Answers, Key};
 use crate::record::json;
 use crate::service::ServiceError;
 use crate::sql::database::not_connected;
-use crate::sql::mysql::{BINARY_CHARSET, Client, service_error, split_name};
+use crate::sql::mysql::{BINARY_CHARSET, Client, service_error};
 use crate::sql::statement::Dialect::MySql;
 use crate::sql::statement::Table;
 
@@ -27,11 +27,6 @@ const SIZES: [usize; 4] = [1, 8, 32, MAX_KEYS];
 
 /// The most digits of a `decimal`.
 const DECIMAL_DIGITS: usize = 65;
-
-/// MariaDB's `json` is text with such a check, which is named after its column.
-const JSON_COLUMNS: &str = "SELECT constraint_name FROM information_schema.check_constraints \
-    WHERE constraint_schema = COALESCE(?, DATABASE()) AND table_name = ? \
-    AND check_clause = CONCAT('json_valid(`', constraint_name, '`)')";
 
 /// The text of a `time`. MariaDB would take any other for midnight.
 static TIME: LazyLock<Regex> = LazyLock::new(|| {
@@ -77,10 +72,10 @@ impl Reader {
         let seconds = self.server.timeout_seconds();
         let limits = [("max_execution_time", seconds * 1000), ("max_statement_time", seconds)];
         for (name, limit) in limits {
-            if_known(conn.query_drop(format!("SET {name} = {limit}")).await)?;
+            unless_refused(conn.query_drop(format!("SET {name} = {limit}")).await)?;
         }
         let key_types = key_types_now(&mut conn, table).await.map_err(service_error)?;
-        let json_columns = if_known(conn.exec(JSON_COLUMNS, split_name(table)).await)?;
+        let json_columns = json_columns(&mut conn, table).await?;
         self.connection = Some(Connection { conn, key_types, json_columns });
         Ok(())
     }
@@ -134,7 +129,7 @@ impl Connection {
             let values = || {
                 let all = cells.iter().zip(&columns).zip(&table.columns).skip(table.key.len());
                 let each = all.map(|((cell, column), name)| {
-                    let is_json = self.json_columns.iter().any(|it| it.eq_ignore_ascii_case(name));
+                    let is_json = self.json_columns.contains(name);
                     value(cell, column, is_json).map_err(|why| format!("column {name:?}: {why}"))
                 });
                 each.collect()
@@ -153,17 +148,28 @@ async fn key_types_now(conn: &mut Conn, table: &Table) -> Result<Vec<KeyType>, E
     result.drop_result().await.map(|()| types)
 }
 
-/// Takes the refusal of a statement that only the other kind of server knows for an empty answer.
-fn if_known<T: Default>(result: Result<T, Error>) -> Result<T, ServiceError> {
-    const UNKNOWN_COLUMN: u16 = 1054;
-    const UNKNOWN_TABLE: u16 = 1109;
-    const UNKNOWN_VARIABLE: u16 = 1193;
+/// The columns of MariaDB's type `json`, which is text with a check. A user who may only read sees that
+/// check in the table's definition, and not in `information_schema`.
+async fn json_columns(conn: &mut Conn, table: &Table) -> Result<Vec<String>, ServiceError> {
+    let query = format!("SHOW CREATE TABLE {}", MySql.name(table));
+    let row: Option<Row> = unless_refused(conn.query_first::<Row, _>(query).await)?;
+    let definition = row.and_then(|row| row.get_opt::<String, usize>(1)).and_then(Result::ok);
+    let definition = definition.unwrap_or_default().to_lowercase();
+    let is_json = |column: &&String| {
+        let name = MySql.quote(column).to_lowercase();
+        let start = format!("{name} longtext");
+        let check = format!("check (json_valid({name}))");
+        definition
+            .lines()
+            .any(|line| line.trim_start().starts_with(&start) && line.contains(&check))
+    };
+    Ok(table.columns.iter().filter(is_json).cloned().collect())
+}
+
+/// Takes the server's refusal of a statement that a lookup can do without for an empty answer.
+fn unless_refused<T: Default>(result: Result<T, Error>) -> Result<T, ServiceError> {
     match result {
-        Err(Error::Server(told))
-            if matches!(told.code, UNKNOWN_COLUMN | UNKNOWN_TABLE | UNKNOWN_VARIABLE) =>
-        {
-            Ok(T::default())
-        }
+        Err(Error::Server(_)) => Ok(T::default()),
         other => other.map_err(service_error),
     }
 }
