@@ -4,6 +4,8 @@
 //! A field is only ever added, with null as its default. So each version reads the data of all
 //! earlier ones, which is what a registry checks by default.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value as Json, json};
 use storm_runtime::{ToValue, Value};
 
@@ -26,18 +28,29 @@ pub fn widened(earlier: Option<&str>, name: &str, fields: &[(&str, Value)]) -> S
     let mut schema = earlier.filter(Json::is_object).unwrap_or_else(
         || json!({ "type": "record", "name": name_for(name), "namespace": NAMESPACE }),
     );
-    let mut listed = schema["fields"].as_array().cloned().unwrap_or_default();
+    widen_fields(&mut schema, fields.iter().map(|(name, value)| (*name, value)), "");
+    schema.to_string()
+}
+
+/// Adds the fields and the branches that a record needs. Returns whether it then takes the values.
+fn widen_fields<'a>(
+    record: &mut Json,
+    fields: impl Iterator<Item = (&'a str, &'a Value)>,
+    path: &str,
+) -> bool {
+    let mut listed = record["fields"].as_array().cloned().unwrap_or_default();
     listed.retain(Json::is_object);
+    let mut takes_all = true;
     for (name, value) in fields {
         let name = name_for(name);
         let place = listed.iter().position(|field| field["name"] == name).unwrap_or_else(|| {
             listed.push(json!({ "name": name, "type": ["null"], "default": null }));
             listed.len() - 1
         });
-        widen(&mut listed[place]["type"], value, &name);
+        takes_all &= widen(&mut listed[place]["type"], value, &format!("{path}{name}"));
     }
-    schema["fields"] = listed.into();
-    schema.to_string()
+    record["fields"] = listed.into();
+    takes_all
 }
 
 /// The text of the schema of a value, unless that is null, a list or a map.
@@ -56,8 +69,10 @@ pub fn name_for(name: &str) -> String {
 }
 
 /// Adds the branches that `value` needs. `path` is unique in the schema, and names its named types.
-fn widen(union: &mut Json, value: &Value, path: &str) {
-    let Some(branches) = union.as_array_mut() else { return };
+/// Returns false if a union would need two branches of one underlying type, such as a `long` and a
+/// timestamp.
+fn widen(union: &mut Json, value: &Value, path: &str) -> bool {
+    let Some(branches) = union.as_array_mut() else { return false };
     let branch = match value {
         Value::Bool(_) => json!("boolean"),
         Value::Int(_) => json!("long"),
@@ -72,26 +87,42 @@ fn widen(union: &mut Json, value: &Value, path: &str) {
             "type": "fixed", "name": format!("{path}__decimal"), "size": 32,
             "logicalType": "decimal", "precision": WIDE.0, "scale": WIDE.1,
         }),
-        Value::List(_) => json!({ "type": "array", "items": ["null"] }),
-        Value::Map(_) => json!({ "type": "map", "values": ["null"] }),
-        _ => return,
-    };
-    // A union may have only one branch of each underlying type.
-    let kind = |branch: &Json| branch.get("type").unwrap_or(branch).clone();
-    let place =
-        branches.iter().position(|other| kind(other) == kind(&branch)).unwrap_or_else(|| {
-            branches.push(branch);
-            branches.len() - 1
-        });
-    match (value, &mut branches[place]) {
-        (Value::List(items), array @ Json::Object(_)) => {
+        Value::List(items) => {
+            let array = branch_like(branches, json!({ "type": "array", "items": ["null"] }));
             let path = format!("{path}__item");
-            items.iter().for_each(|item| widen(&mut array["items"], item, &path));
+            return array.is_object()
+                && items.iter().all(|it| widen(&mut array["items"], it, &path));
         }
-        (Value::Map(entries), map @ Json::Object(_)) => {
-            let path = format!("{path}__value");
-            entries.values().for_each(|value| widen(&mut map["values"], value, &path));
-        }
-        _ => {}
+        Value::Map(entries) => return widen_map(branches, entries, path),
+        _ => return true,
+    };
+    let logical_type = branch["logicalType"].clone();
+    branch_like(branches, branch)["logicalType"] == logical_type
+}
+
+/// A map becomes Avro's map if one union can take all of its values, and otherwise a record.
+fn widen_map(branches: &mut Vec<Json>, entries: &BTreeMap<String, Value>, path: &str) -> bool {
+    let mut with_map = branches.clone();
+    let map = branch_like(&mut with_map, json!({ "type": "map", "values": ["null"] }));
+    let inner = format!("{path}__value");
+    if map.is_object() && entries.values().all(|value| widen(&mut map["values"], value, &inner)) {
+        *branches = with_map;
+        return true;
+    }
+    if entries.keys().any(|key| name_for(key) != *key) {
+        return false;
+    }
+    let name = format!("{path}__record");
+    let record = branch_like(branches, json!({ "type": "record", "name": name }));
+    let fields = entries.iter().map(|(key, value)| (key.as_str(), value));
+    record.is_object() && widen_fields(record, fields, &format!("{name}_"))
+}
+
+/// The branch with the same underlying type as `new`, which is added if there is none.
+fn branch_like(branches: &mut Vec<Json>, new: Json) -> &mut Json {
+    let kind = |branch: &Json| branch.get("type").unwrap_or(branch).clone();
+    match branches.iter().position(|other| kind(other) == kind(&new)) {
+        Some(place) => &mut branches[place],
+        None => branches.push_mut(new),
     }
 }

@@ -25,6 +25,8 @@ pub enum Fit {
     Exact,
     /// It also takes what stands for such a value, as the text `12` does for a `long`.
     Converted,
+    /// It converts too, but a record takes no map with a key for which it has no field.
+    Whole,
 }
 
 /// Appends one value as a whole datum.
@@ -211,9 +213,20 @@ impl Encoder<'_> {
         entries: &BTreeMap<String, Value>,
         depth: usize,
     ) -> Result<(), String> {
-        for field in &record.fields {
-            let mut names = std::iter::once(&field.name).chain(&field.aliases);
-            match (names.find_map(|name| entries.get(name)), &field.default) {
+        let mut values: Vec<_> = record.fields.iter().map(|it| entries.get(&it.name)).collect();
+        if values.iter().flatten().count() < entries.len() {
+            let is_placed = |key: &str| record.fields.iter().any(|field| field.name == key);
+            for (key, value) in entries.iter().filter(|(key, _)| !is_placed(key)) {
+                let place = find(record, key).filter(|_| self.fit != Fit::Exact);
+                match place.filter(|place| values[*place].is_none()) {
+                    Some(place) => values[place] = Some(value),
+                    None if self.fit == Fit::Converted => {}
+                    None => return Err(format!("{} has no field {key:?}", record.name)),
+                }
+            }
+        }
+        for (field, value) in record.fields.iter().zip(values) {
+            match (value, &field.default) {
                 (None, Some(default)) => self.out.extend(default),
                 (value, _) => (self.value(field.node, value.unwrap_or(&Value::Null), depth))
                     .map_err(|why| format!("field {:?}: {why}", field.name))?,

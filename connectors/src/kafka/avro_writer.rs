@@ -65,6 +65,7 @@ impl AvroWriter {
     /// Appends one value as a whole datum. After an error, some bytes may have been appended.
     pub fn write_value(&mut self, value: ValueRef<'_>, out: &mut Vec<u8>) -> Result<(), Unwritten> {
         let value = Value::from(value);
+        let fit = self.fit();
         if self.current.is_none() {
             self.current = self.look_up()?;
         }
@@ -81,7 +82,7 @@ impl AvroWriter {
             }
         };
         wire_format::write_header(current.id, out);
-        let written = avro::encode(&current.schema, &value, Fit::Converted, out);
+        let written = avro::encode(&current.schema, &value, fit, out);
         written.map_err(|why| misfit(&self.subject, &why))
     }
 
@@ -113,7 +114,7 @@ impl AvroWriter {
                 fields.iter().map(String::as_str).zip(values.iter().map(|it| Value::from(*it)));
             let text = derive::widened(earlier, name, &Vec::from_iter(named));
             if earlier.is_some() && text == derive::widened(earlier, name, &[]) {
-                return Err(Unwritten::Record(why));
+                return Err(Unwritten::Record(format!("{why}; give the sink a `schema`")));
             }
             if let Err(why) = Schema::parse(&text, &[]) {
                 return Err(Unwritten::Record(format!(
@@ -146,7 +147,7 @@ impl AvroWriter {
             Some(place) => &writers[place].1,
             None => &writers.push_mut((fields.to_vec(), self.writer_for(current, fields)?)).1,
         };
-        let fit = if current.is_derived { Fit::Exact } else { Fit::Converted };
+        let fit = if current.is_derived { Fit::Exact } else { self.fit() };
         wire_format::write_header(current.id, out);
         writer.write(&current.schema, values, fit, out).map_err(|why| misfit(&self.subject, &why))
     }
@@ -168,6 +169,11 @@ impl AvroWriter {
             )).into()),
             _ => Ok(writer),
         }
+    }
+
+    /// Only a schema that the user has named may leave something out.
+    fn fit(&self) -> Fit {
+        if matches!(self.source, SchemaSource::Automatic) { Fit::Whole } else { Fit::Converted }
     }
 
     /// The schema that the options name. It is `None` if one is yet to be derived.

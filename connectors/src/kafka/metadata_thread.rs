@@ -83,6 +83,8 @@ pub struct MetadataConfig {
     pub start: KafkaStart,
     /// The range to read, if the input ends.
     pub range: Option<Range>,
+    /// Whether the stops lie past the transactions that are open, and so past all that follows them.
+    pub awaits_transactions: bool,
     pub stored_stops: Offsets,
     pub stored: Positions,
     pub stored_first_counts: FirstCounts,
@@ -271,13 +273,14 @@ impl MetadataLoop {
         self.list_topics()?;
         for topic in 0..self.config.topics.len() {
             let is_listed = self.present.contains(&self.config.topics[topic]);
-            // A match that has been deleted has nothing more, unless the input was to end with it.
-            if !is_listed && self.config.range.is_none() {
-                self.monitor.state.lock().ends.retain(|split, _| split.0 != topic);
+            if !is_listed && !self.is_short_of_stop(topic) {
+                self.leave(topic, is_complete);
                 continue;
             }
             match self.refresh_topic(topic, is_complete) {
-                Err(failure) if self.has_just_vanished(topic, &failure) => {}
+                Err(failure) if self.has_just_vanished(topic, &failure) => {
+                    self.leave(topic, is_complete);
+                }
                 Err(failure) if !failure.refused && !self.is_reachable => return Err(failure),
                 other => outcome = outcome.and(other),
             }
@@ -318,10 +321,28 @@ impl MetadataLoop {
         Ok(())
     }
 
+    /// Whether this run is to read a topic up to a stop that it is not known to have reached.
+    fn is_short_of_stop(&self, topic: usize) -> bool {
+        let shared = self.monitor.state.lock();
+        shared.stops.iter().filter(|(split, _)| split.0 == topic).any(|(split, stop)| {
+            let position = shared.wanted.get(split).or(self.config.stored.get(split));
+            position.map_or(0, |position| position.offset) < *stop
+        })
+    }
+
+    /// Tells the task that a match which has been deleted has nothing more.
+    fn leave(&self, topic: usize, is_complete: bool) {
+        let mut shared = self.monitor.state.lock();
+        shared.ends.retain(|split, _| split.0 != topic);
+        for split in self.known.iter().filter(|split| is_complete && split.0 == topic) {
+            shared.stops.entry(*split).or_insert(0);
+        }
+    }
+
     /// Whether a match has been deleted since the latest listing, which is no failure.
     fn has_just_vanished(&self, topic: usize, failure: &ServiceError) -> bool {
-        let MetadataConfig { subscription, topics, range, .. } = &self.config;
-        if !failure.refused || range.is_some() || topic < subscription.named.len() {
+        let MetadataConfig { subscription, topics, .. } = &self.config;
+        if !failure.refused || topic < subscription.named.len() || self.is_short_of_stop(topic) {
             return false;
         }
         let present = subscription.present(self.client.client(), REQUEST_TIME);
@@ -345,6 +366,7 @@ impl MetadataLoop {
 
         let starts = self.look_up(topic, &mine, Offset::Beginning)?;
         let ends = self.look_up(topic, &mine, Offset::End)?;
+        let stops = if is_complete { self.new_stops(topic, &mine, &ends)? } else { Offsets::new() };
         let new: Vec<_> =
             mine.into_iter().filter(|&it| !self.known.contains(&(topic, it))).collect();
         let found = match self.first_counts[topic] {
@@ -359,17 +381,47 @@ impl MetadataLoop {
         }
         shared.topic_ids[topic].clone_from(&self.topic_ids[topic]);
         shared.first_counts.extend(self.first_counts[topic].map(|count| (topic, count)));
-        for (split, &end) in ends.iter().filter(|_| is_complete) {
-            let stop = shared.stops.entry(*split).or_insert(end);
+        for (split, end) in stops {
             // The log may have lost its tail since the checkpoint.
-            if found.contains_key(split) {
-                *stop = end.min(*stop);
-            }
+            shared.stops.entry(split).and_modify(|stop| *stop = end.min(*stop)).or_insert(end);
         }
         shared.starts.extend(starts);
         shared.ends.extend(ends);
         shared.found.extend(found);
         missing.map_or(Ok(()), |cause| Err(ServiceError::down(cause)))
+    }
+
+    /// Where to stop in those of these partitions that are new, or have no stop yet.
+    fn new_stops(
+        &self,
+        topic: usize,
+        partitions: &[i32],
+        ends: &Offsets,
+    ) -> Result<Offsets, ServiceError> {
+        let fixed = self.monitor.state.lock().stops.clone();
+        let is_settled = |split: Split| self.known.contains(&split) && fixed.contains_key(&split);
+        let open: Vec<_> =
+            partitions.iter().copied().filter(|&it| !is_settled((topic, it))).collect();
+        if open.is_empty() || !self.config.awaits_transactions {
+            let is_open = |(split, _): &(Split, i64)| open.contains(&split.1);
+            return Ok(ends.clone().into_iter().filter(is_open).collect());
+        }
+        let client = self.uncommitted_client()?;
+        let name = &self.config.topics[topic];
+        let stop = |partition| {
+            let (_, end) =
+                client.fetch_watermarks(name, partition, REQUEST_TIME).map_err(classify)?;
+            Ok(((topic, partition), end))
+        };
+        open.into_iter().map(stop).collect()
+    }
+
+    /// A client that sees the very end of a log. That of the thread's own is held back by open
+    /// transactions.
+    fn uncommitted_client(&self) -> Result<Consumer, ServiceError> {
+        let mut config = self.config.client_config.clone();
+        config.remove("group.id").set("isolation.level", "read_uncommitted");
+        consumer(&config, Listener::default())
     }
 
     /// Notices that a topic is not the one that the spout has positions in.
@@ -521,7 +573,7 @@ impl MetadataLoop {
 
     /// Moves an offset that the partition does not have to one that it has, and says so.
     fn within_log(&self, split: Split, offset: i64, known: Known) -> Result<i64, ServiceError> {
-        let MetadataConfig { context, client_config, topics, stored, .. } = &self.config;
+        let MetadataConfig { context, topics, stored, .. } = &self.config;
         let name = format!("partition {} of {:?}", split.1, topics[split.0]);
         if offset < known.earliest {
             let last = known.earliest - 1;
@@ -532,10 +584,7 @@ impl MetadataLoop {
         if offset <= known.latest {
             return Ok(offset);
         }
-        // The end that the metadata thread sees is held back by open transactions.
-        let mut client_config = client_config.clone();
-        client_config.remove("group.id").set("isolation.level", "read_uncommitted");
-        let client = consumer(&client_config, Listener::default())?;
+        let client = self.uncommitted_client()?;
         let (_, end) =
             client.fetch_watermarks(&topics[split.0], split.1, REQUEST_TIME).map_err(classify)?;
         if offset <= end {

@@ -189,6 +189,7 @@ impl Task {
             has_listed,
             start: options.start,
             range: range.or(options.stop_at_end.then(Range::default)),
+            awaits_transactions: range.is_some(),
             stored_stops,
             stored: stored.clone(),
             stored_first_counts: positions::read_first_counts(&restored, &topics)?,

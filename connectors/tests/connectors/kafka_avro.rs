@@ -229,3 +229,46 @@ fn the_sink_waits_for_its_registry_and_rejects_only_what_its_schema_or_the_broke
         (5, 3)
     );
 }
+
+#[test]
+#[ignore = "needs Kafka: run .ci/servers"]
+fn nested_records_lose_no_field_to_a_derived_schema_or_to_the_subjects() {
+    let registry = Registry::new();
+    let access = json!({ "url": registry.url() });
+    let order = |id: &str| {
+        let since = json!({ "type": "long", "logicalType": "timestamp-millis" });
+        let fields =
+            json!([{ "name": id, "type": ["null", "long"] }, { "name": "since", "type": since }]);
+        let customer = json!({ "type": "record", "name": "Customer", "fields": fields });
+        json!({ "type": "record", "name": "Order", "fields": [{ "name": "customer", "type": customer }] }).to_string()
+    };
+    let id = registry.register("nested-value", &order("user_id"));
+    registry.register("respelled-value", &order("userId"));
+    registry.register("unplaced-value", &order("number"));
+    let source: KafkaSpoutOptions =
+        avro("nested", access.clone(), json!({ "topics": ["nested"], "end": "latest" }));
+    Kafka::shared().produce("nested", [(0, Avro::with_schema(id).long(1).long(7).long(1000))]);
+    let mut topology = TopologyBuilder::new("nested");
+    source.add_to(&mut topology, "in").unwrap().outputs(["customer"]);
+    for topic in ["clashing", "respelled", "unplaced"] {
+        let sink: KafkaSinkOptions = avro(topic, access.clone(), json!({ "topic": topic }));
+        sink.add_to(&mut topology, topic).unwrap().global_grouping("in");
+    }
+    let rejected = watch(&mut topology, "rejected", ("unplaced", "__errors"));
+    let mut harness = TopologyHarness::new(topology);
+    run_with_clock(&mut harness, |harness| harness.is_finished());
+    harness.finish();
+    assert!(
+        rejected().concat().contains(r#"Customer has no field \"user_id\""#),
+        "{:?}",
+        rejected()
+    );
+
+    let mut again = source;
+    again.topics = vec!["clashing".into(), "respelled".into()];
+    let mut topology = TopologyBuilder::new("nested-again");
+    again.add_to(&mut topology, "in").unwrap().outputs(["customer.user_id", "customer.since"]);
+    let read = watch(&mut topology, "read", "in");
+    run_with_clock(&mut TopologyHarness::new(topology), |harness| harness.is_finished());
+    assert_eq!(read(), [r#"[7,"1970-01-01T00:00:01Z"]"#; 2]);
+}

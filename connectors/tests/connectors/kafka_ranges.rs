@@ -1,5 +1,8 @@
 //! What the Kafka spout reads: up to an `end`, and the topics that match a `pattern`.
 
+use std::time::Duration;
+
+use rdkafka::producer::Producer;
 use storm_connectors::{KafkaEnd, KafkaStart, Sasl, SaslMechanism};
 use storm_runtime::testing::TopologyHarness;
 use storm_runtime::{Guarantee, Timestamp};
@@ -117,4 +120,39 @@ fn topics_that_come_to_match_are_read_whole_also_after_a_restart_and_one_may_be_
     kafka.produce("match-m", numbers(0, 7..8));
     assert_eq!(read(&mut harness, 3), [5, 6, 7]);
     assert_eq!(harness.errors("in"), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/servers"]
+fn the_end_lies_past_a_transaction_that_is_open() {
+    let (kafka, mut options) = topic("open", 1);
+    let patience = Duration::from_secs(60);
+    let producer = kafka.producer(&[("transactional.id", "open")]);
+    kafka.produce("open", numbers(0, 0..1));
+    producer.init_transactions(patience).and_then(|()| producer.begin_transaction()).unwrap();
+    kafka.produce_with(&producer, "open", numbers(0, 1..2));
+    kafka.produce("open", numbers(0, 2..3));
+    options.start = KafkaStart::Earliest;
+    options.end = Some(KafkaEnd::Latest);
+    let mut harness = TopologyHarness::new(reading(&options, 1, Guarantee::ExactlyOnce));
+    assert_eq!(read(&mut harness, 1), [0]);
+    producer.commit_transaction(patience).unwrap();
+    assert_eq!(read_to_end(&mut harness), [1, 2]);
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/servers"]
+fn a_run_with_an_end_finishes_though_a_match_that_it_has_read_is_gone() {
+    let (kafka, mut options) = topic("nightly", 1);
+    kafka.create_topic("nightly-old", 1, &[]);
+    kafka.produce("nightly-old", numbers(0, 0..2));
+    options.pattern = Some("nightly-.*".into());
+    options.end = Some(KafkaEnd::Latest);
+    let mut harness = TopologyHarness::new(reading(&options, 1, Guarantee::ExactlyOnce));
+    assert_eq!(read_to_end(&mut harness), [0, 1]);
+    harness.checkpoint();
+    kafka.delete_topic("nightly-old");
+    options.end = Some(KafkaEnd::Time(time(1000)));
+    harness.replace(reading(&options, 1, Guarantee::ExactlyOnce));
+    assert_eq!(read_to_end(&mut harness), [0; 0]);
 }
