@@ -146,15 +146,6 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
         if self.0.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
-    /// An option that is raw JSON asks for this, and gets its value whole, with its nulls.
-    fn deserialize_newtype_struct<V: Visitor<'de>>(
-        self,
-        name: &'static str,
-        visitor: V,
-    ) -> Result<V::Value, ReadError> {
-        self.0.deserialize_newtype_struct(name, visitor).map_err(de::Error::custom)
-    }
-
     fn deserialize_enum<V: Visitor<'de>>(
         self,
         _name: &'static str,
@@ -179,7 +170,7 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
     }
 
     serde::forward_to_deserialize_any! {
-        i8 i16 u8 f32 char bytes byte_buf unit unit_struct tuple tuple_struct map
+        i8 i16 u8 f32 char bytes byte_buf unit unit_struct newtype_struct tuple tuple_struct map
         struct identifier ignored_any
     }
 }

@@ -6,7 +6,6 @@ use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use reqwest::{Method, StatusCode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
-use serde_json::value::RawValue;
 use serde_json::{Value as Json, json};
 
 use super::web_service::{WebService, check_url};
@@ -69,8 +68,27 @@ impl SchemaRegistry {
 
 /// Reads an option that is a schema. One that is a map or a list becomes its JSON text.
 pub fn schema<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
-    let Some(json) = Option::<Box<RawValue>>::deserialize(from)? else { return Ok(None) };
-    Ok(Some(serde_json::from_str(json.get()).unwrap_or_else(|_| json.get().to_owned())))
+    Ok(Option::<Json>::deserialize(from)?.map(|mut json| {
+        type_defaults(&mut json);
+        json.as_str().map_or_else(|| json.to_string(), String::from)
+    }))
+}
+
+/// Within an option, a topology file gives `null` and `1.50` as text. A default is of the field's
+/// type, or of its first branch, which shows what was meant.
+fn type_defaults(json: &mut Json) {
+    let kind = json["type"].get(0).unwrap_or(&json["type"]);
+    let is_literal =
+        ["null", "boolean", "int", "long", "float", "double"].iter().any(|it| kind == it);
+    let text = json["default"].as_str().filter(|_| is_literal).map(|it| it.replace('~', "null"));
+    if let Some(default) = text.and_then(|text| serde_json::from_str(&text.to_lowercase()).ok()) {
+        json["default"] = default;
+    }
+    match json {
+        Json::Array(items) => items.iter_mut().for_each(type_defaults),
+        Json::Object(entries) => entries.values_mut().for_each(type_defaults),
+        _ => {}
+    }
 }
 
 /// The text of the option `schema`: JSON, the name of a primitive type, or a file of the resources.

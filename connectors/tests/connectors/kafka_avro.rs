@@ -272,3 +272,18 @@ fn nested_records_lose_no_field_to_a_derived_schema_or_to_the_subjects() {
     run_with_clock(&mut TopologyHarness::new(topology), |harness| harness.is_finished());
     assert_eq!(read(), [r#"[7,"1970-01-01T00:00:01Z"]"#; 2]);
 }
+
+#[test]
+fn a_schema_that_is_a_map_gets_the_defaults_that_a_topology_file_gives_as_text() {
+    let record = |absent: Json, number: Json| {
+        json!({ "type": "record", "name": "A", "fields": [
+            { "name": "a", "type": ["null", "string"], "default": absent },
+            { "name": "b", "type": "double", "default": number },
+            { "name": "c", "type": "string", "default": "null" },
+        ] })
+    };
+    let schema = record("null".into(), "1.50".into());
+    let sink: KafkaSinkOptions =
+        with(json!({ "brokers": ["b:1"], "topic": "t", "schema": schema }));
+    assert_eq!(sink.schema, Some(record(Json::Null, json!(1.5)).to_string()));
+}
