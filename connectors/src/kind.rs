@@ -7,8 +7,8 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-pub use storm_runtime::internal::InputOrder;
-use storm_runtime::internal::{Overwrites, overwrites};
+pub use storm_runtime::internal::{ArrivalOrder, InputOrder};
+use storm_runtime::internal::{Overwrites, arrival_order, overwrites};
 use storm_runtime::{Bolt, BoltDeclarer, Guarantee, Result, Spout, SpoutDeclarer, TopologyBuilder};
 
 pub use crate::file::{names_a_file, path_matches};
@@ -107,6 +107,11 @@ pub trait Kind: fmt::Debug + std::any::Any {
         Rows::Unrelated
     }
 
+    /// What a bolt makes of the order in which its inputs arrive.
+    fn arrival_order(&self) -> ArrivalOrder {
+        ArrivalOrder::Needed
+    }
+
     /// Whether it never waits for anything but the local disk, and so may share a thread.
     fn is_chainable(&self) -> bool {
         false
@@ -187,12 +192,13 @@ pub(crate) fn add_bolt<'a, K: Kind + Clone + Send + Sync, B: Bolt>(
 ) -> Result<BoltDeclarer<'a>> {
     options.check()?;
     let key = options.key();
+    let order = options.arrival_order();
     let how = options.overwrites().map(|(how, _)| how);
     let is_chainable = options.is_chainable();
     let options = options.clone();
     let bolt = overwrites(topology.bolt(id, move || make(options.clone())), how);
     let bolt = if is_chainable { bolt.chainable() } else { bolt };
-    Ok(key.into_iter().fold(bolt, BoltDeclarer::keyed_by))
+    Ok(key.into_iter().fold(arrival_order(bolt, order), BoltDeclarer::keyed_by))
 }
 
 /// How long [`Kind::connect`] may take.

@@ -23,6 +23,7 @@
 //!
 //! The features `http`, `kafka`, `redis` and `sql` add the connectors of those names, and `cel` adds
 //! the bolts that run expressions. `redis` and `sql` each add `lookup`, for their own servers.
+//! With `parquet` the file spout and sink have that format, and with `s3` they take `s3://` paths.
 //!
 //! Options can also be read with serde. Their `JsonSchema` is for storm-node's own manual: it is no
 //! part of this API, and any release may move to another version of schemars.
@@ -34,8 +35,16 @@ mod avro;
 #[cfg(any(feature = "kafka", feature = "redis"))]
 mod background;
 mod by_guarantee;
+#[cfg(feature = "parquet")]
+mod columnar;
 mod copy;
-#[cfg(any(feature = "http", feature = "kafka", feature = "redis", feature = "sql"))]
+#[cfg(any(
+    feature = "http",
+    feature = "kafka",
+    feature = "redis",
+    feature = "s3",
+    feature = "sql"
+))]
 mod credentials;
 #[cfg(feature = "cel")]
 mod expression;
@@ -51,23 +60,41 @@ mod keyed;
 #[doc(hidden)]
 pub mod kind;
 mod local_path;
+mod location;
 #[cfg(any(feature = "redis", feature = "sql"))]
 mod lookup;
+#[cfg(any(feature = "parquet", feature = "s3"))]
+mod objects;
 mod options;
 mod output;
 mod record;
 #[cfg(feature = "redis")]
 mod redis;
-#[cfg(any(feature = "http", feature = "kafka", feature = "redis", feature = "sql"))]
+#[cfg(feature = "s3")]
+mod s3;
+#[cfg(any(
+    feature = "http",
+    feature = "kafka",
+    feature = "parquet",
+    feature = "redis",
+    feature = "s3",
+    feature = "sql"
+))]
 mod service;
 #[cfg(feature = "sql")]
 mod sql;
 mod transform;
 mod types;
-#[cfg(any(feature = "http", feature = "kafka"))]
+#[cfg(any(feature = "http", feature = "kafka", feature = "s3"))]
 mod web;
 
-#[cfg(any(feature = "http", feature = "kafka", feature = "redis", feature = "sql"))]
+#[cfg(any(
+    feature = "http",
+    feature = "kafka",
+    feature = "redis",
+    feature = "s3",
+    feature = "sql"
+))]
 pub use self::credentials::{Credential, Tls};
 pub use self::file::{FileSpoutOptions, FileStart};
 pub use self::generator::{Generated, GeneratorOptions};
@@ -87,12 +114,15 @@ pub use self::keyed::join::{JoinOptions, JoinType};
 pub use self::keyed::window::WindowOptions;
 #[cfg(any(feature = "redis", feature = "sql"))]
 pub use self::lookup::{LookupOptions, Names};
-pub use self::output::file::{FileMode, FileSinkOptions};
+pub use self::output::column_type::ColumnType;
+pub use self::output::file::{Compression, FileMode, FileSinkFormat, FileSinkOptions, Roll};
 pub use self::output::stdout::StdoutSinkOptions;
 pub use self::record::reader::FileFormat;
 pub use self::record::{FieldType, Notation, RepeatedHour, Totals};
 #[cfg(feature = "redis")]
 pub use self::redis::{RedisSinkOptions, RedisSpoutOptions, RedisStart};
+#[cfg(feature = "s3")]
+pub use self::s3::S3Options;
 #[cfg(feature = "sql")]
 pub use self::sql::SqlSinkOptions;
 pub use self::transform::explode::{ExplodeOptions, Unmatched};

@@ -1,6 +1,6 @@
 //! Refuses a `path` that another tool would take for more than the name of a local file.
 //!
-//! Taken as it stands, `s3://bucket/x` or `~/out` would be a local folder of that very name.
+//! Taken as it stands, `gs://bucket/x` or `~/out` would be a local folder of that very name.
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -22,8 +22,8 @@ static NOTATIONS: LazyLock<[Notation; 7]> = LazyLock::new(|| {
     [
         notation(
             r"^([A-Za-z][A-Za-z0-9+.:-]*://|(file|hdfs|dbfs|s3[an]?|gs):/)",
-            "it is a URL, and only files on this machine can be used",
-            "give a plain path, such as that of a folder where the store is mounted",
+            "it is a URL, and only `s3://` is understood",
+            "write `s3://BUCKET/...`, or give the path of a folder where the store is mounted",
         ),
         notation(
             r"^([A-Za-z]:[\\/]|\.{0,2}\\)",
@@ -48,13 +48,13 @@ static NOTATIONS: LazyLock<[Notation; 7]> = LazyLock::new(|| {
         notation(
             r"\{.*\}",
             "nothing is filled in between `{` and `}`",
-            "give a fixed path; a spout takes `*` for any part of a name",
+            "a sink takes a field, as in `{seller}`, and a spout takes `*` for any part of a name",
         ),
         // The end of the pattern tells `%d` from the `%d0` of a name that was part of a URL.
         notation(
             r"%(Y|-?[ymdHMSFTjsb]([^A-Za-z0-9]|$))",
             "no date is filled in for a pattern such as `%Y`",
-            "give a fixed path; a spout takes `*` for any part of a name",
+            "a sink takes a time, as in `{at:%Y}`, and a spout takes `*` for any part of a name",
         ),
     ]
 });
@@ -94,12 +94,12 @@ mod tests {
     #[test]
     fn a_path_that_means_more_than_a_name_is_refused() {
         let cases: [(&[&str], &str); 7] = [
-            (&["s3://bucket/x", "HDFS://nn:8020/x", "file:///x", "file:/x", "https://h/x"], "URL"),
+            (&["gs://bucket/x", "HDFS://nn:8020/x", "file:///x", "file:/x", "https://h/x"], "URL"),
             (&[r"C:\out\x", "c:/out", r"\\server\share", r".\out"], "Windows"),
             (&["C:\temp\new", "out\n"], "line break"),
             (&["~", "~/out", "~ann/out"], "home folder"),
             (&["$HOME/x", "/d/$day", "out-$DAY", "$(date)", "${HOME}/x", "%TEMP%/x"], "variable"),
-            (&["seller={seller}/x", "{{ ds }}", "%{+yyyy}", "{a,b}.csv"], "between `{`"),
+            (&["{{ ds }}", "%{+yyyy}", "{a,b}.csv"], "between `{`"),
             (&["%Y/x", "out-%Y%m%d.jsonl", "%F.log", "hour=%H", "%-d/x"], "no date"),
         ];
         for (paths, expected) in cases {

@@ -18,6 +18,13 @@ pub(crate) struct ServiceError {
 }
 
 impl ServiceError {
+    #[cfg(any(
+        feature = "http",
+        feature = "kafka",
+        feature = "redis",
+        feature = "s3",
+        feature = "sql"
+    ))]
     pub fn down(cause: impl fmt::Display) -> Self {
         Self { cause: cause.to_string(), refused: false }
     }
@@ -43,7 +50,13 @@ impl ServiceError {
 }
 
 /// Runs a connection check, whatever it may block on, for no longer than a check may take.
-#[cfg(any(feature = "kafka", feature = "redis", feature = "sql"))]
+#[cfg(any(
+    feature = "kafka",
+    feature = "parquet",
+    feature = "redis",
+    feature = "s3",
+    feature = "sql"
+))]
 pub(crate) fn probe(
     check: impl FnOnce() -> Result<String, ServiceError> + Send + 'static,
 ) -> Option<Result<String, String>> {

@@ -13,6 +13,7 @@ use storm_topology::spec::{
 };
 use storm_topology::validate::validate;
 
+use crate::engine::arrival_order::ArrivalOrder;
 use crate::engine::executor::bolt::BoltExecutor;
 use crate::engine::executor::spout::SpoutExecutor;
 use crate::engine::executor::{ComponentFactories, Executor, ExecutorInit, Factory};
@@ -152,6 +153,7 @@ impl TopologyBuilder {
         self.spec.components.push(ComponentSpec::new(id, role));
         self.code.keeps.remove(id);
         self.code.chainable.remove(id);
+        self.code.arrival_orders.remove(id);
         self.roles.insert(id.into(), role);
         self.declare_keeps(declare);
     }
@@ -500,6 +502,12 @@ impl BoltDeclarer<'_> {
     /// ```
     pub fn keeps(self, declare: impl FnOnce(&mut Keeps) -> &mut Keeps) -> Self {
         self.0.declare_keeps(|keeps| _ = declare(keeps));
+        self
+    }
+
+    pub(crate) fn with_arrival_order(self, order: ArrivalOrder) -> Self {
+        let id = self.0.last().id.clone();
+        self.0.code.arrival_orders.insert(id, order);
         self
     }
 

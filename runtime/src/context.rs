@@ -319,11 +319,6 @@ pub fn can_resume(context: &Context) -> bool {
     context.plan().site.resumable
 }
 
-/// Whether a sink of the topology needs each key's records in their order.
-pub fn keeps_order(context: &Context) -> bool {
-    context.plan().recovery.keeps_order
-}
-
 /// One spout or bolt of the topology.
 #[derive(Clone, Copy)]
 pub struct ComponentInfo<'a> {

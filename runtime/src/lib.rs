@@ -129,15 +129,17 @@ pub mod internal {
         batching_bolt, bounded, keeps_of, overwrites, skips_backlog, state_traits_of, with_spec,
     };
     pub use crate::collector::has_ended;
-    pub use crate::context::{can_resume, is_local_run, keeps_order};
+    pub use crate::context::{can_resume, is_local_run};
+    pub use crate::engine::arrival_order::{ArrivalOrder, arrival_order, needs_order};
     pub use crate::engine::transport::bulletins::{post_bulletin, read_bulletin, remote_tasks};
     pub use crate::host::{HostLaunch, HostSite, add_hosted};
     pub use crate::net::owner::{check_caller, check_listener};
     pub use crate::program::{run_local, serve_worker};
     pub use crate::row::{Column, row_of};
     pub use crate::spout::{is_acking, wants_more};
-    pub use crate::state::keep_output;
+    pub use crate::state::{keep_output, precedes_stop, put_blob};
     pub use crate::testing::topology::reports;
+    pub use crate::value::encoding::{read_value, write_value};
     pub use crate::value::path::FieldPath;
     pub use crate::value::{decimal_ref, rule};
     pub use crate::window::running::{Running, add_running};

@@ -91,7 +91,8 @@ fn cached(artifact: &Artifact, repository: &str) -> anyhow::Result<PathBuf> {
 fn download(url: &str) -> anyhow::Result<Vec<u8>> {
     // This fails only if there is a crypto provider already.
     let _ = Arc::unwrap_or_clone(tls::provider()).install_default();
-    let mut builder = reqwest::Client::builder().connect_timeout(TIMEOUT).read_timeout(TIMEOUT);
+    let mut builder =
+        reqwest::Client::builder().http1_only().connect_timeout(TIMEOUT).read_timeout(TIMEOUT);
     if url.starts_with("http:") {
         // Plain text must work on a machine that has no root certificates.
         builder = builder.tls_certs_only([]);

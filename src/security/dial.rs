@@ -21,7 +21,7 @@ impl Dialer {
         // reqwest wants a crypto provider even for plain text. This fails only if there is one
         // already.
         let _ = Arc::unwrap_or_clone(tls::provider()).install_default();
-        let builder = builder.no_proxy().redirect(reqwest::redirect::Policy::none());
+        let builder = builder.no_proxy().http1_only().redirect(reqwest::redirect::Policy::none());
         let (builder, scheme) = match token {
             Some(token) => (builder.tls_backend_preconfigured(token.client()), "https"),
             None => (builder.tls_certs_only([]), "http"),

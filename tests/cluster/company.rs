@@ -1,4 +1,7 @@
-//! The examples that read Avro from Kafka behind OAuth, on one cluster that loses a host.
+//! The examples that read Avro from Kafka behind OAuth, and the one that archives clicks, on one cluster
+//! that loses a host.
+
+mod clicks;
 
 use std::collections::BTreeMap;
 
@@ -114,11 +117,12 @@ fn read_total(record: &[u8]) -> (String, i64, (i64, i64)) {
 }
 
 #[test]
-#[ignore = "needs Kafka and PostgreSQL: run .ci/servers"]
-fn daily_sales_and_a_rerun_are_exact_through_a_killed_host_and_the_rerun_frees_its_slots() {
+#[ignore = "needs Kafka, PostgreSQL, MinIO and DuckDB: run .ci/servers and .ci/python"]
+fn sales_clicks_and_a_rerun_are_exact_through_a_killed_host_and_the_rerun_frees_its_slots() {
     let mut cluster = Cluster::empty();
     for _ in 0..3 {
-        let node = cluster.add_node(&[]);
+        let node = cluster.add_node(&["--slots", "5"]);
+        node.env.push(("S3_SECRET_KEY".into(), PASSWORD.into()));
         node.env.push(("DATABASE_PASSWORD".into(), PASSWORD.into()));
         node.env.push(("KAFKA_CLIENT_SECRET".into(), PASSWORD.into()));
         node.spawn();
@@ -165,19 +169,22 @@ fn daily_sales_and_a_rerun_are_exact_through_a_killed_host_and_the_rerun_frees_i
     submit("daily-sales", DAILY_SALES);
     // The rerun cannot finish before the host is killed, since its sink's topic is missing.
     submit("rerun", RERUN);
+    let mut site = clicks::Site::start(&cluster, &kafka);
     shop.wait_for_totals();
     let of_hours = hours.values().sum::<i64>() as u64;
     wait_until("the rerun has read its day", || {
         cluster.topology("rerun")["spouts"][0]["emitted"].as_u64() >= Some(of_hours)
     });
-    assert_eq!(cluster.get("cluster/summary")["slotsUsed"], 6);
+    assert_eq!(cluster.get("cluster/summary")["slotsUsed"], 9);
 
     shop.set_seller(0, 2);
     shop.set_seller(4, 2);
     shop.place_orders(newer, true);
+    site.click();
     cluster.leader().kill_host();
     shop.place_orders(older, false);
     kafka.create_topic("hourly-orders", 1, &[]);
+    site.check_and_kill();
     shop.wait_for_totals();
 
     wait_until("the rerun has finished", || cluster.topology("rerun")["status"] == "FINISHED");

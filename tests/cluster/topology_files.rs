@@ -39,7 +39,7 @@ fn a_misspelt_key_stops_the_run_before_it_writes() {
 
 #[test]
 fn a_sink_makes_no_folder_of_a_url_or_a_template() {
-    for folder in ["s3:", "seller={seller}", "${HOME}", "~", "%Y"] {
+    for folder in ["gs:", "seller={seller}", "${HOME}", "~", "%Y"] {
         let sandbox = sandbox_with(JOB, &format!("region=north\nout={folder}//bucket/x\n"));
         sandbox.cli(RUN).fails(2, "option `path` of `out` is wrong");
         assert!(!sandbox.path(folder).exists());

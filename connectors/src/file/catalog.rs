@@ -57,7 +57,7 @@ impl Catalog {
             }
         };
         let (own, foreign): (Vec<_>, Vec<_>) =
-            positions.into_iter().partition(|it| settings.owns(&it.keys) || it.is_helpers());
+            positions.into_iter().partition(|it| settings.owns(&it.keys) || it.is_helping());
         let split = |position: Position| {
             let path = settings.paths.path(&position.name);
             Split::new(position, path)
@@ -91,7 +91,7 @@ impl Catalog {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for split in &self.splits {
             // The owner of a shared file stores its position under the file's own group.
-            let group = match split.position.is_helpers() {
+            let group = match split.position.is_helping() {
                 true => GROUPS + settings.task,
                 false => settings.group(&split.position.keys),
             };
@@ -129,7 +129,7 @@ impl Catalog {
         let candidates = self.recover(candidates, &outdated, &scan);
         admitted.extend(self.admit(candidates, &scan));
         for position in shared {
-            if position.is_helpers() {
+            if position.is_helping() {
                 let path = settings.paths.path(&position.name);
                 admitted.push(Split::new(position, path));
             } else if let Some(own) =

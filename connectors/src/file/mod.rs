@@ -6,19 +6,20 @@
 //! file is one that has replaced it under its name, with most of the same records.
 
 mod admission;
+pub mod agreement;
 mod catalog;
 mod claim;
 mod comparison;
 mod fingerprint;
 mod hashes;
-mod input;
+pub mod input;
 mod listing;
 mod notice;
 mod options;
 mod partitions;
-mod paths;
-mod peers;
-mod position;
+pub mod paths;
+pub mod peers;
+pub mod position;
 pub mod progress;
 pub mod replay;
 mod rotation;
@@ -37,6 +38,8 @@ use std::path::Path;
 pub use self::options::{FileSpoutOptions, FileStart};
 use self::paths::Paths;
 pub use self::paths::path_matches;
+#[cfg(any(feature = "parquet", feature = "s3"))]
+pub use self::task::reject_file;
 
 /// Whether the `path` of a file spout names any file, from `folder`.
 pub fn names_a_file(folder: &Path, path: &Path) -> bool {

@@ -14,19 +14,22 @@ use super::spout::FileSpout;
 use crate::kind::{
     Emits, Files, InputOrder, Kind, OptionError, Place, TimeUses, Type, Types, add_spout,
 };
+use crate::location;
+#[cfg(any(feature = "parquet", feature = "s3"))]
+use crate::objects::ObjectSpout;
 use crate::options::{path, with_defaults, yes};
 use crate::record::options::with_text_options;
 use crate::record::reader::{FileFormat, Layout};
 
 with_text_options! {
-    /// Reads files, plain or gzipped. With `format: lines` it emits `line`; otherwise it emits the
+    /// Reads files, plain or gzipped, and Parquet, on this machine or in a bucket. With `format: lines` it emits `line`; otherwise it emits the
     /// component's `outputs`, by key or column name. See [Reading files](files.md).
     #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
     #[serde(deny_unknown_fields)]
     #[non_exhaustive]
     pub struct FileSpoutOptions {
         /// A file, a pattern such as `logs/**/*.csv`, or `-` for standard input under `run`. A
-        /// relative path starts from the topology's resources folder.
+        /// relative path starts from the topology's resources folder. It may start with `s3://`.
         #[serde(deserialize_with = "path")]
         pub path: PathBuf,
         /// How a file divides into records. `lines` by default.
@@ -46,6 +49,10 @@ with_text_options! {
         /// line break. Without it, a run that can resume holds such a line back and reports it.
         #[serde(default)]
         pub complete: bool,
+        /// The endpoint and keys for a `path` that starts with `s3://`.
+        #[cfg(feature = "s3")]
+        #[serde(default)]
+        pub s3: crate::S3Options,
     }
 }
 
@@ -84,6 +91,14 @@ impl FileSpoutOptions {
         id: &str,
     ) -> Result<SpoutDeclarer<'a>> {
         let spout = match self.rewinds() {
+            #[cfg(any(feature = "parquet", feature = "s3"))]
+            Ok(()) if self.reads_objects() => {
+                add_spout(self, topology, id, ObjectSpout::<true>::new)?
+            }
+            #[cfg(any(feature = "parquet", feature = "s3"))]
+            Err(_) if self.reads_objects() => {
+                add_spout(self, topology, id, ObjectSpout::<false>::new)?
+            }
             Ok(()) => add_spout(self, topology, id, FileSpout::<true>::new)?,
             Err(_) => add_spout(self, topology, id, FileSpout::<false>::new)?,
         };
@@ -98,7 +113,28 @@ impl FileSpoutOptions {
         ["-", "/dev/stdin"].map(Path::new).contains(&&*self.path)
     }
 
-    pub(super) fn layout(&self, outputs: &[String]) -> Result<Layout, OptionError> {
+    /// Whether its files are written whole, and so are known by name.
+    #[cfg(any(feature = "parquet", feature = "s3"))]
+    fn reads_objects(&self) -> bool {
+        self.format == FileFormat::Parquet || location::is_in_bucket(&self.path)
+    }
+
+    fn check_parquet(&self) -> Result<(), OptionError> {
+        if !cfg!(feature = "parquet") {
+            return Err(location::not_built("format", "parquet"));
+        }
+        if self.is_stdin() {
+            let cause = "Parquet is read from its end, which standard input cannot give";
+            return Err(OptionError::at("path", cause, "save it as a file"));
+        }
+        let for_text = [("encoding", self.encoding.is_some()), ("header", !self.header)];
+        match for_text.into_iter().find(|(_, is_set)| *is_set) {
+            Some((option, _)) => Err(OptionError::at(option, "Parquet is no text", "remove it")),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn layout(&self, outputs: &[String]) -> Result<Layout, OptionError> {
         Ok(Layout {
             is_live: self.follow || self.is_stdin(),
             is_endless: self.follow,
@@ -125,7 +161,13 @@ impl Kind for FileSpoutOptions {
             let cause = "a file that is followed may be in the middle of a line";
             return Err(OptionError::at("complete", cause, "remove it, or `follow`"));
         }
-        crate::local_path::check(&self.path)
+        if self.format == FileFormat::Parquet {
+            self.check_parquet()?;
+        }
+        location::check(&self.path)?;
+        #[cfg(feature = "s3")]
+        self.s3.check(&self.path)?;
+        Ok(())
     }
 
     fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError> {
@@ -145,10 +187,14 @@ impl Kind for FileSpoutOptions {
     }
 
     fn files(&self) -> Files {
-        if self.is_stdin() { Files::Stdin } else { Files::Input(self.path.clone()) }
+        if self.is_stdin() { Files::Stdin } else { Files::Input(location::comparable(&self.path)) }
     }
 
     fn connect(&self, _: &Place<'_>, resources: &Path) -> Option<Result<String, String>> {
+        #[cfg(any(feature = "parquet", feature = "s3"))]
+        if self.reads_objects() {
+            return crate::objects::probe(self, resources);
+        }
         let open_all = || {
             let paths = Paths::new(resources, &self.path);
             let files = paths.existing()?;

@@ -8,7 +8,7 @@ use std::{fs, io};
 use glob::{MatchOptions, Pattern};
 
 /// The most files that a pattern may match. Each has a position in every checkpoint.
-const MAX_FILES: usize = 100_000;
+pub const MAX_FILES: usize = 100_000;
 
 /// Patterns match as they do in a shell.
 const MATCHING: MatchOptions = MatchOptions {

@@ -14,7 +14,6 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::listing::{self, Candidate};
 use super::settings::Settings;
-use super::split::Split;
 
 /// How soon a task that has not answered is asked again.
 const ASK_INTERVAL: Duration = Duration::from_millis(100);
@@ -29,8 +28,8 @@ const MAX_MISSES: u32 = 3;
 #[derive(Default)]
 pub struct Peers {
     remote: Vec<TaskId>,
-    /// The names of the files that all tasks share.
-    shared: HashSet<String>,
+    /// What this task's bulletin starts with, for its [agreement](super::agreement).
+    opening: Vec<u64>,
     /// The files that are left to each task which has yet to answer in this round, by their hashes.
     awaited: BTreeMap<TaskId, Vec<(u64, PathBuf)>>,
     /// In how many rounds in a row each file has been missed, up to the last one and up to this one.
@@ -42,16 +41,15 @@ pub struct Peers {
 }
 
 impl Peers {
-    /// Starts the first round. It gives `None` if the tasks are sure to see the same files.
-    pub fn new(context: &Context, settings: &Settings, splits: &[Split]) -> Option<Self> {
+    /// Posts the task's bulletin, and starts the first round. It gives `None` if the tasks are sure to
+    /// see the same files.
+    pub fn new(context: &Context, settings: &Settings, opening: Vec<u64>) -> Option<Self> {
         let remote = remote_tasks(context);
         if remote.is_empty() || settings.paths.written().is_relative() {
+            post_bulletin(context, opening);
             return None;
         }
-        let positions = splits.iter().map(|split| &split.position);
-        let shared = positions.filter(|it| it.share.is_some() && settings.sharers > 1);
-        let shared = shared.map(|position| position.name.clone()).collect();
-        let mut peers = Self { remote, shared, ..Self::default() };
+        let mut peers = Self { remote, opening, ..Self::default() };
         peers.begin_round(context, settings, context.now());
         Some(peers)
     }
@@ -65,11 +63,23 @@ impl Peers {
         if self.next_round.is_some_and(|time| now >= time) {
             self.begin_round(context, settings, now);
         }
+        self.take_unread(context, if settings.follows { MAX_MISSES } else { 1 }, now)
+    }
+
+    /// Starts the only round, for files that have been listed already.
+    #[cfg(any(feature = "parquet", feature = "s3"))]
+    pub fn once(context: &Context, opening: Vec<u64>, files: Vec<Seen>) -> Self {
+        let mut peers = Self { remote: remote_tasks(context), opening, ..Self::default() };
+        peers.compare(context, files);
+        peers
+    }
+
+    /// Returns the files that a task has just missed for the `limit`th time.
+    pub fn take_unread(&mut self, context: &Context, limit: u32, now: Duration) -> Vec<PathBuf> {
         if now < self.next_ask {
             return Vec::new();
         }
         self.next_ask = now + ASK_INTERVAL;
-        let limit = if settings.follows { MAX_MISSES } else { 1 };
         let mut unread = Vec::new();
         self.awaited.retain(|task, files| {
             let Some(seen) = read_bulletin(context, *task) else { return true };
@@ -97,36 +107,33 @@ impl Peers {
             let candidate = entry.open().and_then(|input| Candidate::new(entry, &input));
             let Ok(Candidate { entry, keys, head, .. }) = candidate else { continue };
             let hash = identify(&entry.name, &head, settings.follows.then(|| settings.key(&keys)));
-            let readers = match self.shared.contains(&entry.name) {
-                true => &tasks[..],
-                false => &tasks[settings.owner(&keys)..][..1],
-            };
-            files.push((hash, entry.path, readers));
+            files.push((hash, entry.path, tasks[settings.owner(&keys)]));
         }
         self.compare(context, files);
     }
 
-    /// Posts the files that this task reads, and awaits the word of the others' readers.
-    fn compare(&mut self, context: &Context, files: Vec<Seen<'_>>) {
-        let mut own = Vec::new();
-        for (hash, path, readers) in files {
-            own.extend(readers.contains(&context.task_id()).then_some(hash));
-            for reader in readers.iter().filter(|reader| self.remote.contains(reader)) {
-                self.awaited.entry(*reader).or_default().push((hash, path.clone()));
+    /// Posts the files that this task reads, and awaits the word of the others' owners.
+    fn compare(&mut self, context: &Context, files: Vec<Seen>) {
+        let mut own = self.opening.clone();
+        for (hash, path, owner) in files {
+            if owner == context.task_id() {
+                own.push(hash);
+            } else if self.remote.contains(&owner) {
+                self.awaited.entry(owner).or_default().push((hash, path));
             }
         }
         post_bulletin(context, own);
     }
 }
 
-/// A file's hash and path, and the tasks that read it.
-pub type Seen<'a> = (u64, PathBuf, &'a [TaskId]);
+/// A file's hash and path, and the task that it falls to.
+pub type Seen = (u64, PathBuf, TaskId);
 
 /// Why a file that [`Peers::check`] has returned is rejected.
 pub fn unread(file: &str) -> String {
     format!(
-        "{file} is not read, since it falls to a task whose host does not have it, as a whole or in \
-         part: put the files on shared storage, or give each host a spout of its own with `placement`"
+        "{file} is not read, since it falls to a task whose host does not have it: put the \
+         files on shared storage, or give each host a spout of its own with `placement`"
     )
 }
 

@@ -30,7 +30,7 @@ pub fn replay(
             is_document: false,
             history: Default::default(),
         },
-        (FileFormat::Lines, _) => {
+        (FileFormat::Lines | FileFormat::Parquet, _) => {
             return Err(Error::retry("a plain line is refused for its bytes"));
         }
     };

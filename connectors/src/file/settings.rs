@@ -1,6 +1,6 @@
 //! What a task's options and its place in a run mean for the way that it reads files.
 
-use storm_runtime::internal::{can_resume, is_local_run, keeps_order};
+use storm_runtime::internal::{can_resume, is_local_run, needs_order};
 use storm_runtime::{Context, Result};
 
 use super::fingerprint::{Depth, Keys};
@@ -43,7 +43,7 @@ impl Settings {
         let is_shipped = !is_local_run(context) && options.path.is_relative() && !options.follow;
         // The files of one log must be read in order, and only one task can see to that.
         let is_spread = paths.is_pattern() && !options.follow;
-        let needs_order = options.follow || options.is_stdin() || keeps_order(context);
+        let is_ordered = options.follow || options.is_stdin() || needs_order(context);
         let tasks = context.component().tasks().len() as u32;
         Ok(Self {
             layout: options.layout(outputs(context))?,
@@ -54,7 +54,7 @@ impl Settings {
             is_complete: options.complete || is_shipped || !looks_again,
             task: context.task_index() as u32,
             owners: if is_spread { tasks } else { 1 },
-            sharers: if needs_order { 1 } else { tasks },
+            sharers: if is_ordered { 1 } else { tasks },
         })
     }
 

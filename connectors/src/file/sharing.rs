@@ -48,7 +48,7 @@ impl Share {
         Some(Self { file: xxh3_64(position.name.as_bytes()), first, tasks: settings.sharers })
     }
 
-    pub fn is_owners(self) -> bool {
+    fn is_first(self) -> bool {
         self.first == 0
     }
 
@@ -86,9 +86,14 @@ impl Position {
         is_new.then(|| (start / BLOCK_BYTES + 1) * BLOCK_BYTES)
     }
 
+    /// What the tasks know the file by, if several of them share it.
+    pub fn shared_as(&self) -> Option<u64> {
+        self.share.filter(|share| share.tasks > 1).map(|share| share.file)
+    }
+
     /// Whether this task only helps the file's owner, which reports what is wrong with the file.
-    pub fn is_helpers(&self) -> bool {
-        self.share.is_some_and(|share| !share.is_owners())
+    pub fn is_helping(&self) -> bool {
+        self.share.is_some_and(|share| !share.is_first())
     }
 
     /// Whether records beyond the mark have been acked.

@@ -110,6 +110,8 @@ pub struct Split {
     pub outlived: Option<Outlived>,
     /// The file's size when it was opened, until its end has been reached. It is `None` after that.
     backlog_bytes: Option<u64>,
+    /// How a shared file was when the tasks opened. What is added later is left to the next run.
+    agreed: Option<Stamp>,
     input: Option<Input>,
     acked: Rc<Cell<Acked>>,
 }
@@ -126,9 +128,15 @@ impl Split {
             due: Duration::ZERO,
             outlived: None,
             backlog_bytes: Some(u64::MAX),
+            agreed: None,
             input: None,
             acked: Rc::new(Cell::new(acked)),
         }
+    }
+
+    /// Has the file be read as if it had this size, however it grows.
+    pub fn end_at(&mut self, size: u64) {
+        self.agreed.insert(self.position.stamp).size = size;
     }
 
     /// What a checkpoint stores: the position up to which every record is acked.
@@ -212,6 +220,7 @@ impl Split {
     /// Notes that what was read is in `candidate` now, which may be another file.
     pub fn go_on_in(&mut self, candidate: Candidate, paths: &Paths, now: Duration) {
         self.close();
+        self.agreed = None;
         self.position.keys = candidate.keys;
         self.position.is_gzip = candidate.is_gzip;
         self.move_to(candidate.entry, paths, now);
@@ -256,7 +265,7 @@ impl Split {
             }
         };
         // The stamp is taken before the read, so that no write slips between the two unnoticed.
-        let stamp = input.stamp()?;
+        let stamp = self.agreed.map_or_else(|| input.stamp(), Ok)?;
         if let Some(end) = self.position.end {
             if stamp.is_written_since(&end.stamp) {
                 self.wake(now);
@@ -358,7 +367,8 @@ impl Split {
             input.skip(reading.reader.skip_ahead());
         }
         let offset = input.offset();
-        let mut most = CHUNK_BYTES;
+        let left = self.agreed.map_or(u64::MAX, |it| it.size.saturating_sub(input.progress()));
+        let mut most = left.min(CHUNK_BYTES as u64) as usize;
         match position.role {
             Role::Skipping(until) if offset < until => {
                 most = (until - offset).min(most as u64) as usize

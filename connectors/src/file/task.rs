@@ -10,6 +10,7 @@ use std::time::Duration;
 use storm_runtime::internal::{is_acking, wants_more};
 use storm_runtime::{Context, Due, Next, Result, Retries, SpoutCollector, Value};
 
+use super::agreement::{Agreement, disagreement};
 use super::catalog::{Catalog, RETRY};
 use super::notice::Notice;
 use super::partitions::Partitions;
@@ -63,6 +64,8 @@ pub struct Task {
     pub retries: Retries<u64>,
     progress: Option<Progress>,
     peers: Option<Peers>,
+    /// Nothing is read until the tasks have agreed on the files that they share.
+    agreement: Option<Agreement>,
 }
 
 impl Task {
@@ -74,10 +77,14 @@ impl Task {
         } else {
             task.is_stale = true;
         }
-        task.peers = Peers::new(context, &task.settings, &task.catalog.splits);
+        let positions = task.catalog.splits.iter().map(|split| &split.position);
+        let shared = positions.filter_map(|it| Some((it.shared_as()?, it.stamp.size)));
+        let (agreement, opening) = Agreement::new(context, shared.collect());
+        task.agreement = Some(agreement);
+        task.peers = Peers::new(context, &task.settings, opening);
         if !task.settings.follows {
             let behind = task.catalog.splits.iter().filter(|split| split.is_behind());
-            let behind = behind.filter(|split| !split.position.is_helpers());
+            let behind = behind.filter(|split| !split.position.is_helping());
             task.progress = Progress::new(|| behind.map(|split| split.position.stamp.size).sum());
         }
         Ok(task)
@@ -109,6 +116,7 @@ impl Task {
             retries: Retries::new(context),
             progress: None,
             peers: None,
+            agreement: None,
         }
     }
 
@@ -315,6 +323,9 @@ impl Task {
             self.partitions.align(&mut self.catalog, &self.settings, now, out);
             self.queue();
         }
+        if !self.agree(out) {
+            return Next::Idle;
+        }
         self.check_peers(now, out);
         self.open_next(now);
         if !self.open.is_empty() {
@@ -360,6 +371,25 @@ impl Task {
                 Notice::Unreadable(why) => self.report_transient(&why),
             }
         }
+    }
+
+    /// Has each shared file end where it ends for the other tasks. Returns whether all have been heard.
+    fn agree(&mut self, out: &mut SpoutCollector<u64>) -> bool {
+        let Some(agreement) = &mut self.agreement else { return true };
+        let Some(sizes) = agreement.poll(&self.context) else { return false };
+        for split in self.catalog.splits.iter_mut().filter(|split| split.is_behind()) {
+            match split.position.shared_as().map(|file| sizes.get(&file)) {
+                Some(Some(size)) => split.end_at(*size),
+                Some(None) => {
+                    let file = split.path.to_string_lossy();
+                    self.context.report_error(disagreement(&file));
+                    reject_file(&file, disagreement(&file), out);
+                }
+                None => {}
+            }
+        }
+        self.agreement = None;
+        true
     }
 
     fn check_peers(&mut self, now: Duration, out: &mut SpoutCollector<u64>) {
@@ -442,7 +472,7 @@ impl Task {
             false => split.read(&self.settings, &mut self.chunk, now),
         };
         if let (Some(progress), Some(input)) = (&mut self.progress, split.input())
-            && !split.position.is_helpers()
+            && !split.position.is_helping()
         {
             progress.reach(input.progress());
         }
@@ -465,7 +495,7 @@ impl Task {
                 split.partition.catch_up(out);
             }
             Ok(Step::End(ending)) => {
-                if ending == Ending::Unfinished && !split.position.is_helpers() {
+                if ending == Ending::Unfinished && !split.position.is_helping() {
                     reject_unfinished(split, out);
                 }
                 self.finish(now, out);
@@ -497,7 +527,7 @@ impl Task {
         };
         split.close();
         split.partition.close(out);
-        if let Some(progress) = self.progress.as_mut().filter(|_| !split.position.is_helpers()) {
+        if let Some(progress) = self.progress.as_mut().filter(|_| !split.position.is_helping()) {
             progress.finish_file(split.position.stamp.size);
         }
         if !self.settings.follows && self.next_scan != Duration::MAX {
@@ -528,7 +558,7 @@ fn emit(
     Ok(is_record)
 }
 
-fn reject_file(name: &str, cause: String, out: &mut SpoutCollector<u64>) {
+pub fn reject_file(name: &str, cause: String, out: &mut SpoutCollector<u64>) {
     let file = map([("file", name.into())]);
     out.reject_at(file.clone(), file, cause);
 }

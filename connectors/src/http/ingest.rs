@@ -103,6 +103,13 @@ impl Kind for HttpSpoutOptions {
     }
 
     fn check(&self) -> Result<(), OptionError> {
+        if self.format == FileFormat::Parquet {
+            return Err(OptionError::at(
+                "format",
+                "only a `file` spout reads it",
+                "choose another",
+            ));
+        }
         if self.listen.contains("${secret:") { Ok(()) } else { self.address().map(drop) }
     }
 

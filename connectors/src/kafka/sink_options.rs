@@ -18,7 +18,7 @@ use super::topics::Subscription;
 use super::{KafkaKeyFormat, KafkaTransactionalSink, Sasl, SchemaRegistry, grants};
 use crate::by_guarantee::{ByGuarantee, OpenSink};
 use crate::credentials::{self, Credential, Tls};
-use crate::kind::{Delivery, Identity, Kind, OptionError, Place, Reads, add_bolt};
+use crate::kind::{ArrivalOrder, Delivery, Identity, Kind, OptionError, Place, Reads, add_bolt};
 use crate::options::with_defaults;
 
 /// Writes each tuple as a record of a Kafka topic, which must exist. Under `exactly-once` it writes
@@ -180,6 +180,10 @@ impl KafkaSinkOptions {
 }
 
 impl Kind for KafkaSinkOptions {
+    fn arrival_order(&self) -> ArrivalOrder {
+        if self.key.is_some() { ArrivalOrder::Needed } else { ArrivalOrder::PassedOn }
+    }
+
     fn check(&self) -> Result<(), OptionError> {
         check_topic("topic", &self.topic)?;
         let is_avro = self.format == KafkaSinkFormat::Avro;

@@ -13,7 +13,8 @@ use storm_runtime::{BoltDeclarer, Result, TopologyBuilder};
 use super::formulas::Formulas;
 use super::late_stream;
 use crate::kind::{
-    Correcting, Emits, Kind, OptionError, Place, Reads, RowKey, Rows, Timed, Type, Types, Uses,
+    ArrivalOrder, Correcting, Emits, Kind, OptionError, Place, Reads, RowKey, Rows, Timed, Type,
+    Types, Uses,
 };
 use crate::options::{INTERVALS, LONGEST_SPAN, Time, some_span, span, with_defaults};
 
@@ -117,6 +118,13 @@ impl AggregateOptions {
 }
 
 impl Kind for AggregateOptions {
+    fn arrival_order(&self) -> ArrivalOrder {
+        let is_needed = self.emit_every.is_some()
+            || self.expiry.is_some()
+            || super::picks_by_order(&self.aggregates);
+        if is_needed { ArrivalOrder::Needed } else { ArrivalOrder::Forgotten }
+    }
+
     fn emits(&self, _: &Place<'_>) -> Result<Emits, OptionError> {
         Ok(Emits::Streams(self.fields(), late_stream(self.awaited_time().is_some())))
     }

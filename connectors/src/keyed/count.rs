@@ -11,7 +11,9 @@ use storm_runtime::{
 };
 
 use crate::fields::{expect_key, map};
-use crate::kind::{Emits, Kind, OptionError, Place, Reads, Rows, Type, Types, add_bolt};
+use crate::kind::{
+    ArrivalOrder, Emits, Kind, OptionError, Place, Reads, Rows, Type, Types, add_bolt,
+};
 use crate::options::{Time, interval, one_second};
 
 /// Keeps a total for each key, and emits those that change: the fields of `by`, then `count`.
@@ -57,6 +59,10 @@ impl CountOptions {
 }
 
 impl Kind for CountOptions {
+    fn arrival_order(&self) -> ArrivalOrder {
+        ArrivalOrder::Forgotten
+    }
+
     fn is_chainable(&self) -> bool {
         true
     }

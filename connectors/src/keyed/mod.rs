@@ -16,3 +16,9 @@ use storm_runtime::window::Late;
 fn late_stream(is_timed: bool) -> Vec<(&'static str, Vec<String>)> {
     Vec::from_iter(is_timed.then(|| (Late::STREAM, Late::FIELDS.map(String::from).into())))
 }
+
+/// Whether a formula is one such as `first(x)` or `last10(x)`, which may go by the order of arrival.
+fn picks_by_order(aggregates: &std::collections::BTreeMap<String, String>) -> bool {
+    let mut formulas = aggregates.values().map(|formula| formula.trim().to_ascii_lowercase());
+    formulas.any(|formula| formula.starts_with("first") || formula.starts_with("last"))
+}

@@ -12,7 +12,8 @@ use storm_runtime::{BoltDeclarer, Error, Result, TopologyBuilder};
 use super::formulas::Formulas;
 use super::late_stream;
 use crate::kind::{
-    Correcting, Emits, Kind, OptionError, Place, Reads, RowKey, Rows, Timed, Type, Types, Uses,
+    ArrivalOrder, Correcting, Emits, Kind, OptionError, Place, Reads, RowKey, Rows, Timed, Type,
+    Types, Uses,
 };
 use crate::options::{Time, some_interval, some_span, with_defaults};
 
@@ -161,6 +162,11 @@ impl WindowOptions {
 }
 
 impl Kind for WindowOptions {
+    fn arrival_order(&self) -> ArrivalOrder {
+        let is_needed = self.count.is_some() || super::picks_by_order(&self.aggregates);
+        if is_needed { ArrivalOrder::Needed } else { ArrivalOrder::Forgotten }
+    }
+
     fn emits(&self, _: &Place<'_>) -> Result<Emits, OptionError> {
         Ok(Emits::Streams(self.fields(), late_stream(self.time.is_some())))
     }

@@ -21,11 +21,13 @@ pub fn create_folder(path: &Path) -> io::Result<()> {
 pub struct Appender {
     path: PathBuf,
     file: File,
+    /// What an empty file is given before its first line.
+    header: String,
 }
 
 impl Appender {
     /// Makes the file and its folders if need be.
-    pub fn open(path: &Path) -> io::Result<Self> {
+    pub fn open(path: &Path, header: &str) -> io::Result<Self> {
         let path = std::path::absolute(path)?;
         let folder = path.parent().unwrap_or(&path);
         let is_new = !path.exists();
@@ -37,7 +39,29 @@ impl Appender {
         if is_new {
             File::open(folder)?.sync_all()?;
         }
-        Ok(Self { path, file })
+        Ok(Self { path, file, header: header.into() })
+    }
+
+    /// Gives an empty file the header. It fails if the file starts with another, under which the lines
+    /// would be misread.
+    pub fn start_with_header(&mut self) -> io::Result<()> {
+        if self.header.is_empty() || !self.is_regular()? {
+            return Ok(());
+        }
+        self.with_lock(
+            |it| if it.file.metadata()?.len() == 0 { it.end_last_line() } else { Ok(()) },
+        )?;
+        let mut start = Vec::new();
+        File::open(&self.path)?.take(self.header.len() as u64 + 4).read_to_end(&mut start)?;
+        let start = String::from_utf8_lossy(&start).replace("\r\n", "\n");
+        let start = start.trim_start_matches('\u{feff}');
+        if start.starts_with(&self.header) || self.header.starts_with(start) {
+            return Ok(());
+        }
+        Err(io::Error::other(format!(
+            "it does not start with the header {:?}: move it away, or name another file",
+            self.header.trim_end()
+        )))
     }
 
     pub fn path(&self) -> &Path {
@@ -48,6 +72,8 @@ impl Appender {
     pub fn append(&mut self, lines: &[u8]) -> io::Result<()> {
         self.follow_rotation()?;
         if !self.is_regular()? {
+            self.file.write_all(self.header.as_bytes())?;
+            self.header.clear();
             return self.file.write_all(lines);
         }
         self.with_lock(|appender| appender.write_locked(lines))
@@ -77,7 +103,7 @@ impl Appender {
         let opened = self.file.metadata()?;
         let identity = |of: &Metadata| (of.dev(), of.ino());
         if !fs::metadata(&self.path).is_ok_and(|named| identity(&named) == identity(&opened)) {
-            *self = Self::open(&self.path)?;
+            *self = Self::open(&self.path, &self.header)?;
         }
         Ok(())
     }
@@ -92,9 +118,13 @@ impl Appender {
     }
 
     /// Removes an unfinished JSON object from the end. Any other text is someone else's, and is
-    /// only given its line ending.
+    /// only given its line ending. An empty file is given the header.
     pub fn end_last_line(&mut self) -> io::Result<()> {
         let length = self.file.metadata()?.len();
+        if length == 0 {
+            let written = self.file.write_all(self.header.as_bytes());
+            return written.inspect_err(|_| drop(self.file.set_len(0)));
+        }
         let start = self.last_line_start(length)?;
         if start == length {
             return Ok(());
@@ -138,7 +168,7 @@ mod tests {
 
     fn after_appending_to(existing: &[u8]) -> String {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let mut appender = Appender::open(file.path()).unwrap();
+        let mut appender = Appender::open(file.path(), "").unwrap();
         fs::write(file.path(), existing).unwrap();
         appender.append(b"{}\n").unwrap();
         fs::read_to_string(file.path()).unwrap()
@@ -175,7 +205,7 @@ mod tests {
         std::thread::scope(|scope| {
             for letter in ["x", "y", "z"] {
                 scope.spawn(move || {
-                    let mut appender = Appender::open(path).unwrap();
+                    let mut appender = Appender::open(path, "").unwrap();
                     (0..10).for_each(|_| appender.append(line(letter).as_bytes()).unwrap());
                 });
             }
@@ -188,7 +218,7 @@ mod tests {
     fn a_removed_file_is_made_anew() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("out");
-        let mut appender = Appender::open(&path).unwrap();
+        let mut appender = Appender::open(&path, "").unwrap();
         fs::remove_file(&path).unwrap();
         appender.append(b"{}\n").unwrap();
         assert_eq!(fs::read(path).unwrap(), b"{}\n");

@@ -12,9 +12,9 @@ use storm_runtime::internal::{can_resume, is_local_run};
 use storm_runtime::{Context, Error, Result, Tuple, TwoPhaseSink};
 
 use super::BATCH_BYTES;
+use super::draft::{Draft, cannot};
 use super::journal::{Journal, Target};
-use super::parts::{Draft, cannot};
-use crate::fields::write_object;
+use super::lines::LineFormat;
 
 /// With this many bytes of lines in memory, a task asks for a checkpoint and slows its input.
 const FULL_BYTES: usize = 16 << 20;
@@ -24,6 +24,7 @@ const MAX_CARRIED_BYTES: usize = 3 * FULL_BYTES;
 pub struct AppendOnce {
     context: Context,
     target: Target,
+    format: LineFormat,
     /// This component's folder in the stage.
     owner: PathBuf,
     attempt: u64,
@@ -51,7 +52,7 @@ pub struct Batch {
 
 impl AppendOnce {
     /// Takes the path of a regular file that exists.
-    pub fn new(path: &Path, context: &Context) -> io::Result<Self> {
+    pub fn new(path: &Path, format: LineFormat, context: &Context) -> io::Result<Self> {
         let file = path.canonicalize()?;
         let name = format!(".{}.staged", file.file_name().unwrap_or_default().display());
         let owner = super::stage_owner(context);
@@ -61,7 +62,8 @@ impl AppendOnce {
         };
         let mut sink = Self {
             context: context.clone(),
-            target: Target { file, stage },
+            target: Target { file, stage, header: format.header() },
+            format,
             owner: owner.into(),
             attempt: context.attempt(),
             writer: format!("{:016x}", fastrand::u64(..)),
@@ -98,8 +100,7 @@ impl TwoPhaseSink for AppendOnce {
             self.draft.write(&mut self.lines)?;
         }
         let was_full = self.is_full();
-        write_object(input, &mut self.lines);
-        self.lines.push(b'\n');
+        self.format.write(input, &mut self.lines);
         if self.is_full() && !was_full {
             self.context.request_checkpoint();
         }

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::append::{Appender, create_folder};
-use super::parts::sync_folder_of;
+use super::draft::sync_folder_of;
 
 /// How many writers a journal remembers. Only those that the last checkpoint names are asked about.
 const RECEIPTS_KEPT: usize = 4096;
@@ -23,6 +23,9 @@ const BLOCK_BYTES: usize = 256 << 10;
 pub struct Target {
     pub file: PathBuf,
     pub stage: PathBuf,
+    /// What the file is given first, if it is empty.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub header: String,
 }
 
 /// The journal as it is stored, in JSON.
@@ -101,7 +104,7 @@ impl<'a> Journal<'a> {
     fn complete(&mut self, batch: &Path, begun: Option<&Append>) -> io::Result<()> {
         let path = self.target.stage.join(batch);
         let staged = File::open(&path)?;
-        Appender::open(&self.target.file)?.with_lock(|appender| {
+        Appender::open(&self.target.file, &self.target.header)?.with_lock(|appender| {
             let progress = begun.map(|begun| begun.progress(&staged, appender.file()));
             let from = match progress.transpose()?.unwrap_or(Progress::Interrupted(0)) {
                 Progress::AtEnd(written) => written,
@@ -196,7 +199,8 @@ mod tests {
 
     /// Leaves the file as a writer would that died after `written` bytes of the batch.
     fn die_after(folder: &Path, written: usize) -> Target {
-        let target = Target { file: folder.join("out"), stage: folder.join("stage") };
+        let stage = folder.join("stage");
+        let target = Target { file: folder.join("out"), stage, header: String::new() };
         fs::write(&target.file, "{}\n").unwrap();
         let journal = Journal::open(&target).unwrap();
         fs::write(target.stage.join("batch"), BATCH).unwrap();
@@ -222,7 +226,7 @@ mod tests {
         for written in [0, 3, 8, 12, BATCH.len()] {
             let folder = tempfile::tempdir().unwrap();
             let target = die_after(folder.path(), written);
-            Appender::open(&target.file).unwrap().append(b"other\n").unwrap();
+            Appender::open(&target.file, "").unwrap().append(b"other\n").unwrap();
             Journal::open(&target).unwrap();
             let text = fs::read_to_string(&target.file).unwrap();
             assert_eq!(text.replacen("other\n", "", 1), format!("{{}}\n{BATCH}"));

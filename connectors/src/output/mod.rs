@@ -1,18 +1,26 @@
-//! The sinks that write each tuple as a line of JSON, in batches, on this machine.
+//! The sinks that write tuples to files, to a bucket and to standard output.
 
 mod append;
 mod append_once;
+mod appending;
+pub mod column_type;
+mod destination;
+mod draft;
+mod encoder;
 pub mod file;
 mod journal;
+pub mod lines;
 mod parts;
+mod parts_v1;
 pub mod stdout;
+pub mod template;
 
 use std::path::{Path, PathBuf};
 
 use storm_runtime::internal::OUTPUT_DIR_ENV;
 use storm_runtime::{Context, Result, Tuple};
 
-use crate::fields::write_object;
+use self::lines::LineFormat;
 
 /// A batch of this size is written without waiting for the runtime's flush.
 const BATCH_BYTES: usize = 1 << 20;
@@ -29,7 +37,7 @@ fn stage_owner(context: &Context) -> String {
 
 /// Lines that are yet to be written.
 #[derive(Debug, Default)]
-struct Batch(Vec<u8>);
+struct Batch(Vec<u8>, LineFormat);
 
 impl Batch {
     /// Adds a line. A full batch is first given to `write`, so that after an outage the input can
@@ -43,8 +51,7 @@ impl Batch {
         if batch.len() >= BATCH_BYTES {
             write(batch)?;
         }
-        write_object(input, batch);
-        batch.push(b'\n');
+        self.1.write(input, batch);
         Ok(())
     }
 }

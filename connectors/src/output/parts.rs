@@ -1,238 +1,416 @@
-//! Publishes each record once, in part files that appear whole when a checkpoint has committed.
+//! Publishes each record once, in part files that appear whole.
 //!
-//! A part is written under `.staged`, synced when it is prepared, and renamed into the folder when
-//! it is committed. Just before the rename, its writer's receipt is raised to its number. So a part
-//! that a reader has already taken away can be told from one that is lost, or on another machine.
+//! A task has an open part for each folder that it has records for. A part is sealed once it is large
+//! or old enough, or before the topology stops, and is published when a checkpoint that lists it has
+//! committed. Until then it is only in memory and in checkpoints, which store each chunk of it once.
+//! So it needs nothing of the disk that it was begun on.
+//!
+//! A restored part is never added to. It is published at once, under a name that follows from the
+//! checkpoint alone, so that any number of restores publish the same file.
 
-use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
-use storm_runtime::{Context, Error, Result, Tuple, TwoPhaseSink};
+use storm_runtime::internal::{precedes_stop, put_blob};
+use storm_runtime::{Bolt, Collector, Context, Entries, Error, Result, Tuple, Value};
 
-use super::append::create_folder;
-use super::{Batch, output_path};
+use super::destination::{Destination, Part};
+use super::encoder::{Chunk, Encoder, Packing};
+use super::file::{FileSinkOptions, Roll};
+use super::template::Template;
 
-/// The folder of the parts that are not yet published. Readers of `FOLDER/*.jsonl` see nothing in
-/// it, and no name in it ends in `.jsonl`.
-const STAGED: &str = ".staged";
-const RECEIPT: &str = "receipt";
-/// How long the receipt of a writer that is gone is kept, since a restored backup may still ask
-/// about it.
-const RECEIPT_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);
+/// With more folders than this, the part that has waited longest for a record is sealed.
+const MAX_OPEN_PARTS: usize = 1024;
+/// With more bytes than this in open parts, or than one part may have, the largest is sealed.
+const MAX_OPEN_BYTES: usize = 128 << 20;
 
-#[derive(Debug, Default)]
+/// A task that has sealed this many bytes since its snapshot waits for that to commit.
+const MAX_SEALED_BYTES: usize = 64 << 20;
+/// What a sealed part counts for at least, so that their number is bounded too.
+const MIN_SEALED_BYTES: usize = 64 << 10;
+/// How long it waits before it takes as much again. The checkpoint may have been aborted, and then
+/// the next barrier is behind the inputs that wait.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The newest rows of a part become a chunk at this size.
+const MAX_CHUNK_BYTES: usize = 4 << 20;
+/// Fewer bytes than this are stored again with each checkpoint, and not as a chunk.
+const MIN_CHUNK_BYTES: usize = 32 << 10;
+
+/// The start of the name of each task's entry, which its writer's name follows.
+const WRITER_ENTRY: &str = "writer ";
+
+struct OpenPart {
+    number: u64,
+    opened_at: Duration,
+    /// The number of its latest record, among those of the task.
+    latest_record: u64,
+    chunks: Vec<Chunk>,
+    /// The rows after those in `chunks`.
+    tail: Vec<u8>,
+    bytes: usize,
+}
+
+impl OpenPart {
+    fn end_chunk(&mut self) {
+        self.chunks.push(self.tail.as_slice().into());
+        self.tail.clear();
+    }
+}
+
+struct SealedPart {
+    number: u64,
+    folder: String,
+    content: Vec<Chunk>,
+    /// The first checkpoint that lists it.
+    checkpoint: Option<u64>,
+}
+
+/// What a checkpoint has of one task. Its chunks are entries of their own.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    task: usize,
+    root: String,
+    packing: Packing,
+    parts: Vec<StoredPart>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredPart {
+    number: u64,
+    folder: String,
+    chunks: usize,
+    state: StoredState,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum StoredState {
+    /// The chunks are rows, and these bytes are the rows that follow them.
+    Open { tail: Value },
+    /// The chunks are the file.
+    Sealed { checkpoint: u64 },
+}
+
+/// How far the task's latest snapshot has come.
+#[derive(Clone, Copy, PartialEq)]
+enum Snapshot {
+    Committed,
+    Taken { at: Duration },
+}
+
 pub struct PartFiles {
-    folder: PathBuf,
-    /// This component's folder under [`STAGED`].
-    stage: PathBuf,
-    attempt: u64,
+    context: Context,
+    roll: Roll,
+    template: Template,
+    encoder: Encoder,
+    destination: Destination,
     /// This instance's name. It is random, so that no other instance of any topology uses its file
     /// names.
     writer: String,
-    /// How many parts it has prepared.
-    prepared: u64,
-    batch: Batch,
-    draft: Draft,
-    /// The writers whose parts it has committed, which the last checkpoint may name.
-    served: BTreeSet<String>,
-}
-
-/// A prepared part. Its paths are whole, since an update may give the sink another folder.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Part {
-    staged: PathBuf,
-    published: PathBuf,
-    writer: String,
-    number: u64,
+    /// The open part of each folder.
+    open: HashMap<Vec<u8>, OpenPart>,
+    open_bytes: usize,
+    sealed: Vec<SealedPart>,
+    /// What the parts count for that were sealed since the latest snapshot.
+    sealed_bytes: usize,
+    /// The names of the parts that have receipts, each with the last checkpoint that may list it.
+    published: Vec<(String, u64)>,
+    parts_opened: u64,
+    records: u64,
+    /// The number of the latest snapshot, or else of the restored checkpoint.
+    checkpoint: u64,
+    snapshot: Snapshot,
+    row: Vec<u8>,
 }
 
 impl PartFiles {
-    pub fn new(folder: &Path) -> Self {
-        Self { folder: folder.into(), ..Self::default() }
-    }
-
-    fn next_staged(&self) -> PathBuf {
-        self.stage.join(format!("{}-{}-{}", self.attempt, self.writer, self.prepared + 1))
-    }
-}
-
-/// The staged file being written, which is made for its first lines.
-#[derive(Debug, Default)]
-pub(super) struct Draft {
-    path: PathBuf,
-    file: Option<File>,
-    length: u64,
-}
-
-impl Draft {
-    pub fn new(path: PathBuf) -> Self {
-        Self { path, ..Self::default() }
-    }
-
-    pub fn is_begun(&self) -> bool {
-        self.file.is_some()
-    }
-
-    /// Syncs the file, and returns its path if it has any lines.
-    pub fn finish(&mut self) -> Result<Option<PathBuf>> {
-        let Some(file) = self.file.take() else { return Ok(None) };
-        // A second sync would report success for pages that the first has given up.
-        let synced = file.sync_all().and_then(|()| sync_folder_of(&self.path));
-        let found = synced.and_then(|()| fs::metadata(&self.path));
-        found.map_err(|error| Error::fatal(cannot("keep", &self.path, error)))?;
-        Ok(Some(self.path.clone()))
-    }
-
-    /// Removes the file. If that fails, the next attempt removes it.
-    pub fn discard(&mut self) {
-        if self.file.take().is_some() {
-            let _ = fs::remove_file(&self.path);
+    /// Opens a task, and publishes its share of the restored parts.
+    pub fn new(options: &FileSinkOptions, context: &Context) -> Result<Self> {
+        let template = options.template()?;
+        for input in context.component().inputs() {
+            template.check_input(input.component(), input.fields())?;
         }
-    }
-
-    /// Writes and clears `lines`. After an error, it may be called again.
-    pub fn write(&mut self, lines: &mut Vec<u8>) -> Result<()> {
-        let written = match &self.file {
-            _ if lines.is_empty() => return Ok(()),
-            Some(file) => file.write_all_at(lines, self.length),
-            None => create_folder(self.path.parent().unwrap_or(&self.path))
-                .and_then(|()| self.file.insert(File::create(&self.path)?).write_all_at(lines, 0)),
+        let destination = Destination::new(&template.root, options, context)?;
+        let stage = destination.make_stage()?;
+        tracing::info!("publishing parts in {}", destination.root);
+        if context.task_index() == 0 {
+            super::parts_v1::finish(context, stage.as_deref())?;
+        }
+        context.tick_every(PATIENCE / 6);
+        let restored = context.restored();
+        let mut sink = Self {
+            context: context.clone(),
+            roll: options.roll(),
+            template,
+            encoder: Encoder::new(options, context),
+            destination,
+            writer: format!("{:016x}", fastrand::u64(..)),
+            open: HashMap::default(),
+            open_bytes: 0,
+            sealed: Vec::new(),
+            sealed_bytes: 0,
+            published: Vec::new(),
+            parts_opened: 0,
+            records: 0,
+            checkpoint: restored.checkpoint(),
+            snapshot: Snapshot::Committed,
+            row: Vec::new(),
         };
-        written.map_err(|error| Error::outage(cannot("write to", &self.path, error)))?;
-        self.length += lines.len() as u64;
-        lines.clear();
-        Ok(())
-    }
-}
-
-pub(super) fn cannot(action: &str, path: &Path, error: io::Error) -> String {
-    format!("cannot {action} {}: {error}", path.display())
-}
-
-pub(super) fn sync_folder_of(path: &Path) -> io::Result<()> {
-    File::open(path.parent().unwrap_or(path))?.sync_all()
-}
-
-impl Part {
-    fn receipt(&self) -> PathBuf {
-        self.staged.with_file_name(&self.writer).with_extension(RECEIPT)
-    }
-
-    fn has_receipt(&self) -> bool {
-        let text = fs::read_to_string(self.receipt()).unwrap_or_default();
-        text.trim().parse().is_ok_and(|last: u64| last >= self.number)
-    }
-
-    /// Publishes the part, and returns whether it has been published, now or earlier.
-    fn publish(&self) -> io::Result<bool> {
-        if self.staged.try_exists()? {
-            if !self.has_receipt() {
-                let mut options = File::options();
-                let receipt =
-                    options.write(true).create(true).truncate(false).open(self.receipt())?;
-                receipt.write_all_at(format!("{:020}\n", self.number).as_bytes(), 0)?;
-                receipt.sync_all()?;
+        for name in restored.names() {
+            if let Some(writer) = name.strip_prefix(WRITER_ENTRY)
+                && let Some(stored) = restored.get(name)?
+            {
+                sink.restore(writer, stored, &restored, options)?;
             }
-            fs::rename(&self.staged, &self.published)?;
-        } else if !self.has_receipt() {
-            return self.published.try_exists();
         }
-        sync_folder_of(&self.published)?;
-        sync_folder_of(&self.staged).map(|()| true)
-    }
-}
-
-impl TwoPhaseSink for PartFiles {
-    type Transaction = Part;
-
-    fn open(&mut self, context: &Context) -> Result<()> {
-        let named = output_path(&self.folder);
-        let owner = super::stage_owner(context);
-        let opened = std::path::absolute(&named).and_then(|folder| {
-            self.stage = folder.join(STAGED).join(owner);
-            self.folder = folder;
-            create_folder(&self.stage)
-        });
-        opened.map_err(|error| Error::fatal(cannot("make the folder", &named, error)))?;
-        self.attempt = context.attempt();
-        self.writer = format!("{:016x}", fastrand::u64(..));
-        self.draft.path = self.next_staged();
-        tracing::info!("publishing parts in {}", self.folder.display());
-        Ok(())
+        Ok(sink)
     }
 
-    fn write(&mut self, input: &Tuple<'_>) -> Result<()> {
-        self.batch.add(input, |lines| self.draft.write(lines))
-    }
-
-    fn prepare(&mut self, checkpoint: u64) -> Result<Option<Part>> {
-        self.draft.write(&mut self.batch.0)?;
-        let Some(staged) = self.draft.finish()? else { return Ok(None) };
-        self.prepared += 1;
-        self.draft = Draft::new(self.next_staged());
-        let writer = self.writer.clone();
-        let number = self.prepared;
-        let published = self.folder.join(format!("part-{checkpoint:010}-{writer}-{number}.jsonl"));
-        Ok(Some(Part { staged, published, writer, number }))
-    }
-
-    fn commit(&mut self, part: &Part) -> Result<()> {
-        self.served.insert(part.writer.clone());
-        match part.publish() {
-            Ok(true) => Ok(()),
-            Ok(false) => Err(Error::outage(format_args!(
-                "the prepared part {} is missing on this node. All tasks of the sink must see the \
-                 same folder: share it, or keep the sink on one node with `placement`. To go on, \
-                 copy the part to {}, or make an empty file there to give up its records",
-                part.staged.display(),
-                part.published.display(),
-            ))),
-            Err(error) => Err(Error::outage(cannot("publish", &part.published, error))),
+    fn restore(
+        &mut self,
+        writer: &str,
+        stored: Stored,
+        restored: &Entries,
+        options: &FileSinkOptions,
+    ) -> Result<()> {
+        #[cfg(feature = "parquet")]
+        self.encoder.learn_from(&stored.packing);
+        if stored.task % self.context.component().tasks().len() != self.context.task_index() {
+            return Ok(());
         }
-    }
-
-    fn abort_unprepared(&mut self) -> Result<()> {
-        let files = fs::read_dir(&self.stage);
-        for file in files.map_err(|it| Error::outage(cannot("list", &self.stage, it)))?.flatten() {
-            let name = file.file_name().to_string_lossy().into_owned();
-            let age = || file.metadata().ok()?.modified().ok()?.elapsed().ok();
-            let is_left_over = match (name.split_once('-'), name.split_once('.')) {
-                (Some((attempt, _)), _) => attempt.parse().is_ok_and(|it: u64| it < self.attempt),
-                (_, Some((writer, RECEIPT))) => {
-                    !self.served.contains(writer) && age() > Some(RECEIPT_LIFE)
-                }
-                _ => false,
+        // The parts go where the sink writes now, since its `path` may have been mended.
+        let former = (stored.root != self.destination.root)
+            .then(|| Destination::new(&stored.root, options, &self.context).ok())
+            .flatten();
+        let mut due = Vec::new();
+        for part in stored.parts {
+            let checkpoint = match part.state {
+                StoredState::Open { .. } => self.checkpoint,
+                StoredState::Sealed { checkpoint } => checkpoint,
             };
-            if is_left_over && let Err(error) = fs::remove_file(file.path()) {
-                tracing::warn!("{}", cannot("remove", &file.path(), error));
+            let name = part_name(checkpoint, writer, part.number, &stored.packing);
+            self.published.push((name.clone(), self.checkpoint));
+            let was_shown = |former: &Destination| former.has_shown(&name).unwrap_or(false);
+            if self.destination.has_shown(&name)? || former.as_ref().is_some_and(was_shown) {
+                continue;
             }
+            let mut content = Vec::new();
+            for index in 0..part.chunks {
+                content.push(to_chunk(restored.get(&chunk_entry(writer, part.number, index))?)?);
+            }
+            if let StoredState::Open { tail } = part.state {
+                content.push(to_chunk(Some(tail))?);
+                content = stored.packing.pack(content)?;
+            }
+            due.push((part.folder, name, content));
+        }
+        let due = due.iter().map(|(folder, name, content)| Part { folder, name, content });
+        let due: Vec<_> = due.collect();
+        if due.is_empty() { Ok(()) } else { self.destination.publish(&due, drop) }
+    }
+
+    /// Seals the open parts that `is_due` picks, the oldest first.
+    fn seal(&mut self, mut is_due: impl FnMut(&OpenPart) -> bool) -> Result<()> {
+        let mut due: Vec<_> = self.open.extract_if(|_, part| is_due(part)).collect();
+        due.sort_by_key(|(_, part)| part.number);
+        for (folder, mut part) in due {
+            #[cfg(feature = "parquet")]
+            self.encoder.report_new_types(&self.context);
+            self.open_bytes -= part.bytes;
+            part.end_chunk();
+            let content = self.encoder.packing.pack(part.chunks)?;
+            let bytes: usize = content.iter().map(|chunk| chunk.len()).sum();
+            self.sealed_bytes += bytes.max(MIN_SEALED_BYTES);
+            let folder = String::from_utf8_lossy(&folder).into_owned();
+            self.sealed.push(SealedPart { number: part.number, folder, content, checkpoint: None });
         }
         Ok(())
     }
 
-    fn close(&mut self) -> Result<()> {
-        self.draft.discard();
+    /// Seals a part that is full, and what the limits on open parts call for.
+    #[cold]
+    fn make_room(&mut self, out: &mut Collector) -> Result<()> {
+        let size = self.roll.size as usize;
+        self.seal(|part| part.bytes >= size)?;
+        if self.open.len() > MAX_OPEN_PARTS {
+            let stalest = self.open.values().map(|part| part.latest_record).min();
+            self.seal(|part| Some(part.latest_record) == stalest)?;
+        }
+        if self.open_bytes > MAX_OPEN_BYTES.max(size) {
+            let largest = self.open.values().max_by_key(|part| part.bytes).map(|part| part.number);
+            self.seal(|part| Some(part.number) == largest)?;
+        }
+        if self.sealed_bytes >= MAX_SEALED_BYTES / 2 {
+            self.context.request_checkpoint();
+        }
+        out.pause_input(self.is_full());
+        Ok(())
+    }
+
+    fn is_full(&self) -> bool {
+        self.snapshot != Snapshot::Committed && self.sealed_bytes >= MAX_SEALED_BYTES
+    }
+
+    fn store(&mut self, entries: &mut Entries) -> Result<()> {
+        let mut parts = Vec::new();
+        let mut add = |number, folder, chunks: &[Chunk], state| {
+            for (index, chunk) in chunks.iter().enumerate() {
+                put_blob(entries, chunk_entry(&self.writer, number, index), chunk);
+            }
+            parts.push(StoredPart { number, folder, chunks: chunks.len(), state });
+        };
+        for part in &mut self.sealed {
+            let checkpoint = *part.checkpoint.get_or_insert(self.checkpoint);
+            add(
+                part.number,
+                part.folder.clone(),
+                &part.content,
+                StoredState::Sealed { checkpoint },
+            );
+        }
+        for (folder, part) in &mut self.open {
+            if part.tail.len() >= MIN_CHUNK_BYTES {
+                part.end_chunk();
+            }
+            let state = StoredState::Open { tail: Value::Bytes(part.tail.clone()) };
+            add(part.number, String::from_utf8_lossy(folder).into_owned(), &part.chunks, state);
+        }
+        if parts.is_empty() {
+            return Ok(());
+        }
+        parts.sort_by_key(|part| part.number);
+        let stored = Stored {
+            task: self.context.task_index(),
+            root: self.destination.root.clone(),
+            packing: self.encoder.packing.clone(),
+            parts,
+        };
+        entries.put(format!("{WRITER_ENTRY}{}", self.writer), &stored)
+    }
+
+    /// Publishes the parts that a committed checkpoint lists.
+    fn publish(&mut self, committed: u64) -> Result<()> {
+        let names = self.sealed.iter().map_while(|part| {
+            let checkpoint = part.checkpoint.filter(|checkpoint| *checkpoint <= committed)?;
+            Some(part_name(checkpoint, &self.writer, part.number, &self.encoder.packing))
+        });
+        let names: Vec<_> = names.collect();
+        if names.is_empty() {
+            return Ok(());
+        }
+        let parts = self.sealed.iter().zip(&names);
+        let parts = parts.map(|(it, name)| Part { folder: &it.folder, name, content: &it.content });
+        let mut done = Vec::new();
+        let outcome = self.destination.publish(&Vec::from_iter(parts), |index| done.push(index));
+        done.sort_unstable();
+        for index in done.into_iter().rev() {
+            self.sealed.remove(index);
+            self.published.push((names[index].clone(), self.checkpoint));
+        }
+        outcome
+    }
+}
+
+impl Bolt for PartFiles {
+    fn execute(&mut self, input: &Tuple<'_>, out: &mut Collector) -> Result<()> {
+        let folder = self.template.folder_of(input)?;
+        self.encoder.encode(input, &mut self.row)?;
+        let part = match self.open.get_mut(folder) {
+            Some(part) => part,
+            None => {
+                self.parts_opened += 1;
+                self.open.entry(folder.into()).or_insert(OpenPart {
+                    number: self.parts_opened,
+                    opened_at: self.context.now(),
+                    latest_record: 0,
+                    chunks: Vec::new(),
+                    tail: self.encoder.header(),
+                    bytes: 0,
+                })
+            }
+        };
+        self.records += 1;
+        self.open_bytes += self.row.len();
+        part.latest_record = self.records;
+        part.bytes += self.row.len();
+        part.tail.extend_from_slice(&self.row);
+        if part.tail.len() >= MAX_CHUNK_BYTES {
+            part.end_chunk();
+        }
+        let size = self.roll.size as usize;
+        if part.bytes >= size
+            || self.open.len() > MAX_OPEN_PARTS
+            || self.open_bytes > MAX_OPEN_BYTES.max(size)
+        {
+            self.make_room(out)?;
+        }
+        Ok(())
+    }
+
+    fn tick(&mut self, out: &mut Collector) -> Result<()> {
+        let now = self.context.now();
+        if matches!(self.snapshot, Snapshot::Taken { at } if now >= at + PATIENCE) {
+            self.snapshot = Snapshot::Taken { at: now };
+            self.sealed_bytes = 0;
+        }
+        self.wake(out)
+    }
+
+    fn wake(&mut self, out: &mut Collector) -> Result<()> {
+        out.pause_input(self.is_full());
+        Ok(())
+    }
+
+    fn finish(&mut self, out: &mut Collector) -> Result<()> {
+        out.pause_input(false);
+        self.seal(|_| true)?;
+        if !self.sealed.is_empty() {
+            self.context.request_checkpoint();
+        }
+        Ok(())
+    }
+
+    fn snapshot(&mut self, entries: &mut Entries, out: &mut Collector) -> Result<()> {
+        let now = self.context.now();
+        let age = if precedes_stop(entries) { Duration::ZERO } else { self.roll.age };
+        self.seal(|part| now >= part.opened_at + age)?;
+        self.checkpoint = entries.checkpoint();
+        self.snapshot = Snapshot::Taken { at: now };
+        self.sealed_bytes = 0;
+        out.pause_input(false);
+        self.store(entries)
+    }
+
+    fn committed(&mut self, checkpoint: u64) -> Result<()> {
+        self.publish(checkpoint)?;
+        let unlisted = self.published.extract_if(.., |(_, last)| *last < checkpoint);
+        let unlisted: Vec<_> = unlisted.map(|(name, _)| name).collect();
+        if !unlisted.is_empty() {
+            self.destination.forget(&unlisted);
+        }
+        if self.is_full() {
+            self.context.waker().wake();
+        }
+        if checkpoint >= self.checkpoint {
+            self.snapshot = Snapshot::Committed;
+        }
         Ok(())
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use storm_runtime::Value;
+fn part_name(checkpoint: u64, writer: &str, number: u64, packing: &Packing) -> String {
+    format!("part-{checkpoint:010}-{writer}-{number:06}.{}", packing.extension())
+}
 
-    use super::*;
+fn chunk_entry(writer: &str, number: u64, index: usize) -> String {
+    format!("chunk {writer} {number} {index}")
+}
 
-    /// The fixtures of releases have none, since its paths are those of one machine.
-    #[test]
-    fn a_prepared_part_of_the_first_format_opens() {
-        let stored = r#"{"number":2,"published":"/b","staged":"/a/1-w-2","writer":"w"}"#;
-        let part: Part = serde_json::from_str::<Value>(stored).unwrap().to_serde().unwrap();
-        assert_eq!(part.receipt(), Path::new("/a/w.receipt"));
-        assert_eq!(Value::from_serde(&part).unwrap().to_string(), stored);
+fn to_chunk(stored: Option<Value>) -> Result<Chunk> {
+    match stored {
+        Some(Value::Bytes(bytes)) => Ok(bytes.into()),
+        _ => Err(Error::fatal("its checkpoint lacks some rows of a part that it lists")),
     }
 }

@@ -9,7 +9,7 @@ use storm_runtime::{
 };
 
 use super::Batch;
-use crate::kind::{Delivery, Kind, add_bolt};
+use crate::kind::{ArrivalOrder, Delivery, Kind, add_bolt};
 
 /// Prints each tuple as a JSON object on a line of its own. On a cluster, that is the worker's log.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
@@ -29,6 +29,10 @@ impl StdoutSinkOptions {
 }
 
 impl Kind for StdoutSinkOptions {
+    fn arrival_order(&self) -> ArrivalOrder {
+        ArrivalOrder::PassedOn
+    }
+
     fn delivery(&self, _: Guarantee) -> Option<Delivery> {
         Some(Delivery::Repeats("it prints each record as it comes"))
     }

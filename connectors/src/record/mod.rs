@@ -26,6 +26,8 @@ mod plain_time;
 pub mod reader;
 #[cfg(test)]
 mod reference_tests;
+#[cfg(any(feature = "parquet", feature = "s3"))]
+mod retype;
 mod search;
 mod shapes;
 mod shortcut;
@@ -49,7 +51,7 @@ use storm_runtime::{ToValue, Value, ValueRef, Values};
 use self::dates::Dates;
 use self::finder::Finder;
 use self::history::{History, Instants};
-#[cfg(feature = "kafka")]
+#[cfg(any(feature = "kafka", feature = "parquet"))]
 pub use self::names::fold;
 use self::numbers::Mark;
 pub use self::options::{FieldType, Notation, RepeatedHour, Totals};

@@ -123,6 +123,15 @@ pub struct Notation {
     pub(crate) uses: TimeUses,
 }
 
+impl Notation {
+    /// Whether a time of this field that names no zone may be in another than UTC.
+    #[cfg(feature = "parquet")]
+    pub(crate) fn has_zone_for(&self, field: &str) -> bool {
+        let is_zoned = |(name, zone): &(String, Option<String>)| name == field && zone.is_some();
+        self.timezone.is_some() || self.uses.zones.iter().any(is_zoned)
+    }
+}
+
 /// What later bolts do with the times of a component's records.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct TimeUses {

@@ -49,6 +49,8 @@ pub enum FileFormat {
     /// Each row of a table is a record.
     #[serde(alias = "tsv")]
     Csv,
+    /// Each row of a Parquet file is a record. Only the `file` spout reads it.
+    Parquet,
 }
 
 /// How to read an input.
@@ -475,6 +477,9 @@ impl Reader {
         if self.is_abandoned || rest.is_empty() {
             return None;
         }
+        if rest.starts_with(b"PAR1\x15") {
+            return Some(Err("it is a Parquet file: set `format: parquet`".into()));
+        }
         if self.text.is_binary {
             return Some(Err(
                 "it starts with NUL bytes, so it is binary, UTF-32, or UTF-16 with no \
@@ -486,6 +491,7 @@ impl Reader {
         let history = self.history.clone();
         let mut decoder = match self.layout.format {
             FileFormat::Lines => Decoder::Line,
+            FileFormat::Parquet => return Some(Err("Parquet is no text".into())),
             FileFormat::Jsonl => Decoder::Json {
                 schema: self.layout.schema.clone(),
                 is_document: frame::is_document(rest, is_enough)?,

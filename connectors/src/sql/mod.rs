@@ -33,7 +33,7 @@ use self::database::{Database, Login, Server};
 use self::statement::Table;
 use crate::credentials::{self, Credential, Tls};
 use crate::fields::Positions;
-use crate::kind::{Delivery, Emits, Kind, OptionError, Place, Reads, add_bolt};
+use crate::kind::{ArrivalOrder, Delivery, Emits, Kind, OptionError, Place, Reads, add_bolt};
 use crate::options::{Time, interval, with_defaults};
 use crate::service::{self, ServiceError};
 
@@ -155,6 +155,10 @@ fn check_table(name: &str) -> Result<(), OptionError> {
 }
 
 impl Kind for SqlSinkOptions {
+    fn arrival_order(&self) -> ArrivalOrder {
+        if self.overwrites().is_some() { ArrivalOrder::Needed } else { ArrivalOrder::PassedOn }
+    }
+
     fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError> {
         if !place.inputs.is_empty() {
             self.shape(place.inputs.iter().map(|input| &input.fields[..]))?;

@@ -10,7 +10,7 @@ use storm_runtime::{
 };
 
 use crate::fields::{Borrowed, Positions, find_path, inputs, read_path};
-use crate::kind::{Emits, Kind, OptionError, Place, Reads, Type, Types, add_bolt};
+use crate::kind::{ArrivalOrder, Emits, Kind, OptionError, Place, Reads, Type, Types, add_bolt};
 use crate::options::with_defaults;
 use crate::record::INLINE_VALUES;
 
@@ -91,6 +91,10 @@ impl ExplodeOptions {
 }
 
 impl Kind for ExplodeOptions {
+    fn arrival_order(&self) -> ArrivalOrder {
+        ArrivalOrder::PassedOn
+    }
+
     fn emits(&self, place: &Place<'_>) -> Result<Emits, OptionError> {
         let fields = place.input_fields()?;
         find_path("field", &self.field, &fields)?;

@@ -6,7 +6,9 @@ use storm_runtime::{Bolt, BoltDeclarer, Collector, Context, Result, TopologyBuil
 
 use crate::expression::Expression;
 use crate::fields::inputs;
-use crate::kind::{Emits, Kind, OptionError, Place, Rows, Type, Types, Use, Uses, add_bolt};
+use crate::kind::{
+    ArrivalOrder, Emits, Kind, OptionError, Place, Rows, Type, Types, Use, Uses, add_bolt,
+};
 
 /// Passes on the tuples for which an [expression](expressions.md) is true.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
@@ -51,6 +53,10 @@ impl FilterOptions {
 }
 
 impl Kind for FilterOptions {
+    fn arrival_order(&self) -> ArrivalOrder {
+        ArrivalOrder::PassedOn
+    }
+
     fn is_chainable(&self) -> bool {
         true
     }

@@ -9,7 +9,9 @@ use storm_runtime::{Bolt, BoltDeclarer, Collector, Context, Result, TopologyBuil
 
 use crate::expression::Expression;
 use crate::fields::{Borrowed, inputs};
-use crate::kind::{Emits, Kind, OptionError, Place, Reads, Rows, Type, Types, Use, Uses, add_bolt};
+use crate::kind::{
+    ArrivalOrder, Emits, Kind, OptionError, Place, Reads, Rows, Type, Types, Use, Uses, add_bolt,
+};
 
 /// The most fields that are emitted with no allocation.
 const INLINE_VALUES: usize = 32;
@@ -75,6 +77,10 @@ impl MapOptions {
 }
 
 impl Kind for MapOptions {
+    fn arrival_order(&self) -> ArrivalOrder {
+        ArrivalOrder::PassedOn
+    }
+
     fn is_chainable(&self) -> bool {
         true
     }

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use storm_runtime::{Bolt, BoltDeclarer, Collector, Context, Result, TopologyBuilder, Tuple};
 
 use crate::fields::Positions;
-use crate::kind::{Emits, Kind, OptionError, Place, Reads, add_bolt};
+use crate::kind::{ArrivalOrder, Emits, Kind, OptionError, Place, Reads, add_bolt};
 
 /// Cuts a text into pieces, and emits each that is not empty as `word`.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
@@ -31,6 +31,10 @@ impl SplitOptions {
 }
 
 impl Kind for SplitOptions {
+    fn arrival_order(&self) -> ArrivalOrder {
+        ArrivalOrder::PassedOn
+    }
+
     fn is_chainable(&self) -> bool {
         true
     }

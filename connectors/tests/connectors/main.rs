@@ -4,6 +4,7 @@ mod aggregates;
 mod bolts;
 mod file_editions;
 mod file_identity;
+mod file_sharing;
 mod file_spout;
 mod follow;
 #[cfg(feature = "http")]
@@ -24,6 +25,8 @@ mod kafka_positions;
 mod kafka_ranges;
 #[cfg(feature = "kafka")]
 mod kafka_refusals;
+#[cfg(all(feature = "parquet", feature = "s3"))]
+mod lake;
 #[cfg(all(feature = "redis", feature = "sql"))]
 mod lookup;
 mod models;
@@ -47,6 +50,7 @@ mod windows;
 
 use std::sync::{Arc, Mutex};
 
+use storm_runtime::internal::{ArrivalOrder, arrival_order};
 use storm_runtime::{
     Bolt, Collector, Next, Result, Source, Spout, SpoutCollector, TopologyBuilder, Tuple, Value,
 };
@@ -72,7 +76,8 @@ fn watch<'a, S: Into<Source<'a>>>(
         shared.lock().unwrap().push(format!("{input:?}"));
         Ok(())
     };
-    topology.bolt(id, move || Each(keep.clone())).global_grouping(source);
+    let bolt = topology.bolt(id, move || Each(keep.clone())).global_grouping(source);
+    arrival_order(bolt, ArrivalOrder::PassedOn);
     move || sorted(seen.lock().unwrap().clone())
 }
 

@@ -18,6 +18,7 @@ use super::message::{Taken, Written};
 use super::{CheckpointError, Store, keep, keep_bytes, stage};
 use crate::engine::checkpoint_shared::{ExecutorSnapshot, TaskShare};
 use crate::engine::plan::Plan;
+use crate::state::snapshot::TaskSnapshot;
 use crate::state::sorted::{FILE_HEADER, Listing, Location, Part, RunWriter, Segment};
 
 /// Another shared file is started past this size.
@@ -28,6 +29,8 @@ const MAX_RECORD_BYTES: usize = MAX_FILE_BYTES as usize / 2;
 
 /// A component's index, the name under which a task's record is kept, and the task's index.
 type RecordId = (usize, &'static str, u32);
+/// A component's index, and the name of one of its entries.
+type BlobId = (usize, String);
 
 #[derive(Default)]
 pub(crate) struct Writer {
@@ -35,6 +38,8 @@ pub(crate) struct Writer {
     shares: Vec<(usize, TaskShare)>,
     /// The bytes and the run of each record that was last written.
     records: BTreeMap<RecordId, (Vec<u8>, Listing)>,
+    /// The bytes and the run of each blob that was last written.
+    blobs: BTreeMap<BlobId, (Arc<[u8]>, Listing)>,
     /// The lengths of the shared files that this writer has made, and that are still in use.
     shared_files: BTreeMap<FileId, u64>,
 }
@@ -62,6 +67,7 @@ impl Writer {
     /// Has all records written anew, since the store may have dropped their files.
     pub fn forget_records(&mut self) {
         self.records.clear();
+        self.blobs.clear();
     }
 
     pub async fn write(
@@ -93,6 +99,7 @@ impl Writer {
         files: &StateFiles,
     ) -> Result<Vec<(usize, &'static str, Listing)>, CheckpointError> {
         let mut earlier = std::mem::take(&mut self.records);
+        let mut earlier_blobs = std::mem::take(&mut self.blobs);
         let mut listings = Vec::new();
         for (component, share) in std::mem::take(&mut self.shares) {
             let spec = &plan.components[component].spec;
@@ -105,6 +112,15 @@ impl Writer {
             stored.map_err(|error| unfit(format!("its entries cannot be stored: {error}")))?;
             if record.len() > MAX_RECORD_BYTES {
                 return Err(unfit(format!("its entries are over {} MiB", MAX_RECORD_BYTES >> 20)));
+            }
+            for (name, bytes) in share.record.entries.blobs {
+                let id = (component, name);
+                let listing = match earlier_blobs.remove(&id) {
+                    Some((same, listing)) if Arc::ptr_eq(&same, &bytes) => listing,
+                    _ => run_of_record(files, share.index, &TaskSnapshot::of_blob(&id.1, &bytes)),
+                };
+                listings.push((component, RECORDS, listing.clone()));
+                self.blobs.insert(id, (bytes, listing));
             }
             // The mark is a piece of its own, so that a manifest shows it.
             let mark = Vec::from_iter(share.has_unpublished.then_some(1));

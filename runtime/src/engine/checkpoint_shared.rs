@@ -14,6 +14,7 @@ use storm_topology::ids::AttemptId;
 
 use crate::dead_letters::letter::Replayed;
 use crate::engine::plan::{ExecutorId, Plan};
+use crate::engine::transport::inbox::Barrier;
 use crate::state::snapshot::TaskSnapshot;
 use crate::state::sorted::Listing;
 use crate::state::task::TaskState;
@@ -97,6 +98,8 @@ pub(crate) struct CheckpointShared {
     /// Whether the worker is suspended. This changes only under the lock of `phases`.
     suspended: AtomicBool,
     attempt: AtomicU64,
+    /// The barrier that this worker has started last, in this attempt.
+    barrier: Mutex<Option<Barrier>>,
     /// The phase of each executor that takes part in checkpoints.
     phases: Mutex<BTreeMap<ExecutorId, ExecutorPhase>>,
     listener: EngineListener,
@@ -108,6 +111,7 @@ impl CheckpointShared {
         Self {
             suspended: AtomicBool::new(false),
             attempt: AtomicU64::new(0),
+            barrier: Mutex::new(None),
             phases: Mutex::new(phases.collect()),
             listener,
         }
@@ -120,6 +124,15 @@ impl CheckpointShared {
 
     pub fn attempt(&self) -> AttemptId {
         AttemptId(self.attempt.load(SeqCst))
+    }
+
+    pub fn start_barrier(&self, barrier: Barrier) {
+        *self.barrier.lock() = Some(barrier);
+    }
+
+    /// The barrier with this number, once the worker has heard of it from the leader.
+    pub fn barrier(&self, number: u64) -> Option<Barrier> {
+        self.barrier.lock().filter(|barrier| barrier.number == number)
     }
 
     pub fn park(&self, executor: ExecutorId) {
@@ -174,6 +187,7 @@ impl CheckpointShared {
         let phases = self.phases.lock();
         debug_assert_eq!(first_running(&phases), None, "an attempt begins with all parked");
         self.attempt.store(attempt.0, SeqCst);
+        *self.barrier.lock() = None;
         self.suspended.store(false, SeqCst);
     }
 

@@ -5,6 +5,7 @@
 //! and reaches the second through `transport::peers`.
 
 pub(crate) mod acking;
+pub(crate) mod arrival_order;
 pub(crate) mod chaining;
 pub(crate) mod checkpoint_shared;
 pub(crate) mod clock;

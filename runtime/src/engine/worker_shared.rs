@@ -14,6 +14,7 @@ use storm_topology::metrics::ExecutorState;
 use crate::dead_letters::Destination;
 use crate::dead_letters::pending::Pending;
 use crate::engine::acking::acks::Acks;
+use crate::engine::arrival_order::ArrivalOrder;
 use crate::engine::checkpoint_shared::{
     CheckpointShared, EngineListener, Resume, RollbackCause, RollbackRequest,
 };
@@ -24,7 +25,7 @@ use crate::engine::transport::batch::Batch;
 use crate::engine::transport::bulletins::Bulletins;
 use crate::engine::transport::credit::Credit;
 use crate::engine::transport::inbox::{
-    ChannelMessage, ControlInbox, CreditReturn, Delivery, Inbox,
+    Barrier, ChannelMessage, ControlInbox, CreditReturn, Delivery, Inbox,
 };
 use crate::engine::transport::peers::{Hop, Peers};
 use crate::engine::tuning::Tuning;
@@ -52,6 +53,8 @@ pub(crate) struct WorkerShared {
     pub bulletins: Bulletins,
     /// What answers hosted components' calls. It is set before any executor starts.
     pub services: OnceLock<Box<dyn Services>>,
+    /// What the bolts make of the order of their inputs. It is set before any task opens.
+    pub arrival_orders: OnceLock<BTreeMap<String, ArrivalOrder>>,
     stopping: AtomicBool,
 }
 
@@ -87,6 +90,7 @@ impl WorkerShared {
             taps: Taps::default(),
             bulletins: Bulletins::default(),
             services: OnceLock::new(),
+            arrival_orders: OnceLock::new(),
             plan: Arc::new(plan),
             clock,
             tuning,
@@ -223,6 +227,16 @@ impl WorkerShared {
                 path.display(),
                 storm_topology::config::DEAD_LETTERS_LIMIT_MB
             ));
+        }
+    }
+
+    /// Has the spouts start a barrier, and wakes the sinks that another worker's has reached first.
+    pub fn start_barrier(&self, barrier: Barrier) {
+        self.checkpoints.start_barrier(barrier);
+        self.tell_spouts(|control| control.barrier = Some(barrier));
+        let is_sink = |id: &ExecutorId| self.plan.component_of(*id).spec.state.is_sink;
+        for sink in self.plan.local_executors().filter(is_sink) {
+            self.handle(sink).inbox.post(|_| ());
         }
     }
 

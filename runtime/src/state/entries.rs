@@ -54,11 +54,26 @@ use crate::{Error, Result, Value};
 pub struct Entries {
     checkpoint: u64,
     pub(crate) values: Arc<BTreeMap<String, Value>>,
+    /// The entries from [`put_blob`]. They are restored among the values, as bytes.
+    pub(crate) blobs: BTreeMap<String, Arc<[u8]>>,
+    pub(crate) precedes_stop: bool,
+}
+
+/// Adds an entry of bytes that a checkpoint stores only once, for as long as each snapshot of the
+/// task puts the very same allocation under this name. A restore gives it as [`Value::Bytes`].
+pub fn put_blob(entries: &mut Entries, name: String, bytes: &Arc<[u8]>) {
+    entries.blobs.insert(name, bytes.clone());
+}
+
+/// Whether a sink's snapshot is for a handover, a savepoint or the end. It must then prepare all
+/// that it holds, so that the next checkpoint lists nothing.
+pub fn precedes_stop(entries: &Entries) -> bool {
+    entries.precedes_stop
 }
 
 impl Entries {
     pub(crate) fn new(checkpoint: u64) -> Self {
-        Self { checkpoint, values: Arc::default() }
+        Self { checkpoint, ..Self::default() }
     }
 
     /// The number of their checkpoint, or 0 for none. Numbers rise, with gaps.

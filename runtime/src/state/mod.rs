@@ -32,7 +32,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use access::Cursor;
-pub use entries::Entries;
+pub use entries::{Entries, precedes_stop, put_blob};
 pub use key::{AsKey, Key};
 pub use list::{ListState, ListView};
 pub use map::{MapState, MapView};

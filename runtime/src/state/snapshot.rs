@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Entries;
 use super::sorted::malformed;
 use crate::value::encoding::{self, Reader};
-use crate::{Result, Timestamp, Value};
+use crate::{Result, Timestamp, Value, ValueRef};
 
 /// What a task keeps that has no key. Stored as five tagged values, or as nothing if it is blank.
 #[derive(Debug, Clone, Default)]
@@ -43,6 +43,19 @@ impl TaskSnapshot {
         self.finished |= finished;
         Arc::make_mut(&mut self.entries.values).extend(entries);
         Ok(())
+    }
+
+    /// The stored form of a snapshot that has nothing but this entry.
+    pub fn of_blob(name: &str, bytes: &[u8]) -> Vec<u8> {
+        let mut out = Vec::with_capacity(bytes.len() + name.len() + 32);
+        for value in [ValueRef::Null, ValueRef::Null, ValueRef::Bool(false)] {
+            encoding::write(value, &mut out);
+        }
+        out.push(encoding::tag::MAP);
+        out.extend(1u32.to_le_bytes());
+        encoding::store_bytes(name.as_bytes(), &mut out);
+        encoding::write(ValueRef::Bytes(bytes), &mut out);
+        out
     }
 
     pub fn write(&self, out: &mut Vec<u8>) -> Result<()> {

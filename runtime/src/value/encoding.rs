@@ -127,6 +127,21 @@ pub(crate) fn write(value: ValueRef<'_>, out: &mut Vec<u8>) {
     }
 }
 
+/// Appends a value for [`read_value`].
+#[inline]
+pub fn write_value(value: ValueRef<'_>, out: &mut Vec<u8>) {
+    write(value, out);
+}
+
+/// Takes the first value off bytes that [`write_value`] has made.
+#[inline]
+pub fn read_value<'a>(bytes: &mut &'a [u8]) -> Option<ValueRef<'a>> {
+    let mut reader = Reader(bytes);
+    let value = reader.borrowed();
+    *bytes = reader.0;
+    value
+}
+
 /// Decodes a value, or gives `None` unless `bytes` are exactly one.
 pub(crate) fn decode(bytes: &[u8]) -> Option<Value> {
     let mut reader = Reader(bytes);
@@ -244,6 +259,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads a value in place, from bytes that [`decode`] accepts.
+    #[inline]
     fn borrowed(&mut self) -> Option<ValueRef<'a>> {
         let start = self.0;
         Some(match self.array::<1>()?[0] {

@@ -129,9 +129,7 @@ impl CoordinatorDriver {
                 loaded.letters_left.into_iter().for_each(|it| shared.dead_letters.add_stored(it));
                 shared.resume(loaded.resumes);
             }
-            Effect::StartBarrier(barrier) => {
-                shared.tell_spouts(|control| control.barrier = Some(barrier));
-            }
+            Effect::StartBarrier(barrier) => shared.start_barrier(barrier),
             Effect::ReadOn => shared.tell_spouts(|control| control.read_on = true),
             Effect::ApplyCommit { number, dead_letter_bytes } => {
                 shared.commit_dead_letters(number, dead_letter_bytes);

@@ -15,8 +15,8 @@ spouts: [{ id: lines, kind: file, with: { path: in.txt, follow: true } }]
 bolts:
   - { id: py, SHELL(bolt), input: lines, outputs: [n, key] }
   - { id: count, kind: count, input: py, parallelism: 2, with: { by: [key] } }
-  - { id: rows, kind: file, input: py, with: { path: rows, mode: parts } }
-  - { id: totals, kind: file, input: count, with: { path: totals, mode: parts } }
+  - { id: rows, kind: file, input: py, with: { path: rows, roll: { age: 200ms } } }
+  - { id: totals, kind: file, input: count, with: { path: totals, roll: { age: 200ms } } }
 ";
 
 const BOLT: &str = "

@@ -21,7 +21,7 @@ use self::bolt::Join;
 use self::table::TableJoin;
 use super::late_stream;
 use crate::kind::{
-    Correcting, Emits, Kind, OptionError, Place, Rows, Timed, Types, Uses, add_bolt,
+    ArrivalOrder, Correcting, Emits, Kind, OptionError, Place, Rows, Timed, Types, Uses, add_bolt,
 };
 use crate::options::{LONGEST_SPAN, Time, some_span, with_defaults};
 
@@ -257,6 +257,11 @@ fn right_name(left: &[String], id: &str, name: &String) -> String {
 }
 
 impl Kind for JoinOptions {
+    fn arrival_order(&self) -> ArrivalOrder {
+        let takes_latest = self.table.is_some() && !self.unique;
+        if takes_latest { ArrivalOrder::Needed } else { ArrivalOrder::PassedOn }
+    }
+
     fn is_chainable(&self) -> bool {
         true
     }

@@ -111,6 +111,8 @@ pub(crate) struct ComponentFactories {
     pub combiners: BTreeMap<String, Factory<Box<dyn Partials>>>,
     /// The components that have said that they never block.
     pub chainable: BTreeSet<String>,
+    /// What the bolts that have said so make of the order of their inputs.
+    pub arrival_orders: BTreeMap<String, super::arrival_order::ArrivalOrder>,
 }
 
 impl ComponentFactories {
@@ -135,6 +137,7 @@ impl ExecutorInit {
     }
 
     pub fn contexts(&self) -> impl Iterator<Item = Context> {
+        self.shared.arrival_orders.get_or_init(|| self.code.arrival_orders.clone());
         let tasks = self.shared.plan.executors[self.me.index()].tasks;
         tasks.iter().map(|task| Context::new(self.shared.clone(), self.me, task))
     }

@@ -54,9 +54,13 @@ pub fn post_bulletin(context: &Context, numbers: Numbers) {
     context.shared().bulletins.posted.lock().insert(context.task_id(), numbers);
 }
 
-/// Takes what a remote task had posted when it was last asked. If that has not come, it asks.
+/// Gives what a task has posted. For a remote one, that is its answer to the last request. If none has
+/// come, it asks.
 pub fn read_bulletin(context: &Context, author: TaskId) -> Option<Numbers> {
     let shared = context.shared();
+    if worker_of(context, author)? == shared.plan.worker {
+        return shared.bulletins.posted.lock().get(&author).cloned();
+    }
     let reader = context.task_id();
     let answer = shared.bulletins.requested.lock().entry((reader, author)).or_default().take();
     if answer.is_none() {

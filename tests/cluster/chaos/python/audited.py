@@ -141,7 +141,7 @@ windows = source.bolt(
         "late": ["record"],
     },
 )
-source.bolt("copies", "file", path=f"{folder}/copies", mode="parts", parallelism=2)
-totals.bolt("totals", "file", path=f"{folder}/totals", mode="parts")
-windows.bolt("windows", "file", path=f"{folder}/windows", mode="parts")
-windows.stream("late").bolt("late", "file", path=f"{folder}/late", mode="parts")
+source.bolt("copies", "file", path=f"{folder}/copies", roll={"age": 0}, parallelism=2)
+totals.bolt("totals", "file", path=f"{folder}/totals", roll={"age": 0})
+windows.bolt("windows", "file", path=f"{folder}/windows", roll={"age": 0})
+windows.stream("late").bolt("late", "file", path=f"{folder}/late", roll={"age": 0})

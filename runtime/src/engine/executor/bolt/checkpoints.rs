@@ -151,6 +151,11 @@ impl BoltExecutor {
         if !are_ready || self.has_due_timers() || self.is_twin_busy() {
             return false;
         }
+        // A sink must know whether a stop follows, which only the leader's message says.
+        let is_sink = self.shared.plan.components[self.component].spec.state.is_sink;
+        if is_sink && self.shared.checkpoints.barrier(number).is_none() {
+            return false;
+        }
         let needs_input = self.retries.is_stuck();
         let held_since = self.out.holds.untracked_since().filter(|_| self.shared.plan.replays());
         let shares = match held_since {
@@ -223,6 +228,7 @@ impl BoltExecutor {
     /// Calls a task's `snapshot` hook, and deals with its failure.
     fn take_entries(&mut self, at: usize, number: u64) -> Option<Entries> {
         let mut entries = Entries::new(number);
+        entries.precedes_stop = self.shared.checkpoints.barrier(number).is_some_and(|it| it.settle);
         let mut taken = self.call(at, |bolt, out| bolt.snapshot(&mut entries, out));
         let spec = &self.shared.plan.components[self.component].spec;
         if !entries.is_empty() && !spec.keeps.entries && !self.checkpoints.is_sink {
