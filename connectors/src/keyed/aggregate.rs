@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use serde_json::json;
-use storm_runtime::internal::{NONE, Running, add_running};
+use storm_runtime::internal::{NONE, Running, add_running, arrival_order};
 use storm_runtime::{BoltDeclarer, Result, TopologyBuilder};
 
 use super::formulas::Formulas;
@@ -100,6 +100,7 @@ impl AggregateOptions {
         let bolt = formulas.pin(add_running(topology, id, running, formulas.aggregates()));
         let bolt = bolt.state_depends_on("time", self.time.as_deref().unwrap_or(NONE));
         let bolt = self.lateness.into_iter().fold(bolt, BoltDeclarer::lateness);
+        let bolt = arrival_order(bolt, self.arrival_order());
         Ok(bolt.chainable().keyed_by(&self.by).outputs(self.fields()))
     }
 

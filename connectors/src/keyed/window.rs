@@ -6,6 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
+use storm_runtime::internal::arrival_order;
 use storm_runtime::window::Windows;
 use storm_runtime::{BoltDeclarer, Error, Result, TopologyBuilder};
 
@@ -103,6 +104,7 @@ impl WindowOptions {
         let formulas = self.formulas()?;
         let bolt = formulas.pin(topology.window(id, self.windows()?, formulas.aggregates()));
         let bolt = self.lateness.into_iter().fold(bolt, BoltDeclarer::lateness);
+        let bolt = arrival_order(bolt, self.arrival_order());
         Ok(bolt.chainable().keyed_by(&self.by).outputs(self.fields()))
     }
 

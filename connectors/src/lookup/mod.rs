@@ -16,7 +16,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
-use storm_runtime::internal::{FieldPath, batching_bolt};
+use storm_runtime::internal::{ArrivalOrder, FieldPath, arrival_order, batching_bolt};
 use storm_runtime::{BoltDeclarer, Result, TopologyBuilder};
 
 pub(crate) use self::answers::Answers;
@@ -180,7 +180,8 @@ impl LookupOptions {
     ) -> Result<BoltDeclarer<'a>> {
         self.check()?;
         let options = self.clone();
-        Ok(batching_bolt(topology, id, move || Lookup::new(options.clone())))
+        let bolt = batching_bolt(topology, id, move || Lookup::new(options.clone()));
+        Ok(arrival_order(bolt, ArrivalOrder::PassedOn))
     }
 
     /// The request, and the field or path that gives each value of the key.
