@@ -137,6 +137,7 @@ pub mod internal {
     pub use crate::program::{run_local, serve_worker};
     pub use crate::row::{Column, row_of};
     pub use crate::spout::{is_acking, wants_more};
+    pub use crate::state::follow_sources;
     pub use crate::state::{keep_output, precedes_stop, put_blob};
     pub use crate::testing::topology::reports;
     pub use crate::value::encoding::{read_value, write_value};

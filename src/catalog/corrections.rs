@@ -7,7 +7,6 @@ use storm_topology::problem::{Path, Problem, quote};
 use storm_topology::spec::{Corrections, DEFAULT_STREAM, Grouping, Guarantee, TopologySpec};
 
 use super::graph::{Graph, Node};
-use super::types::reads_stored_input;
 
 /// Tells each window and join what becomes of its corrected rows, keeps those rows in order where
 /// that matters, and gives each alert behind a window its `time`. Outputs must have been filled in.
@@ -63,11 +62,8 @@ pub fn fill(spec: &mut TopologySpec) -> Vec<Problem> {
 fn apply_stored_input(graph: &mut Graph<'_>) {
     for index in 0..graph.nodes.len() {
         let node = &graph.nodes[index];
-        let is_stored = |it: &&Node<'_>| {
-            !it.spec.inputs.is_empty() || it.kind.iter().any(|it| reads_stored_input(it.as_ref()))
-        };
         let corrects = node.kind.iter().any(|kind| kind.corrects().is_some());
-        if corrects && graph.ancestors(node).iter().all(is_stored) {
+        if corrects && graph.has_stored_input(node) {
             graph.nodes[index].kind.iter_mut().for_each(|kind| kind.apply_stored_input());
         }
     }

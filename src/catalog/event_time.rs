@@ -3,8 +3,11 @@
 //! A time is read as far upstream as it is known to be the same, so that a tuple which a filter
 //! drops still moves the watermark. A component that declares `event_time` reads it in any case.
 
+use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 
+use storm_connectors::JoinOptions;
+use storm_topology::problem::{Path, Problem, quote};
 use storm_topology::spec::{DEFAULT_STREAM, EventTime, Input, InputOrder, Role, TopologySpec};
 
 use super::graph::{Graph, Node};
@@ -33,6 +36,35 @@ pub fn fill(spec: &mut TopologySpec) {
         component.lateness_ms = lateness_ms;
         component.order = order;
     }
+}
+
+/// Refuses a bolt of event time behind a join whose tuples may wait for a table's row for longer than
+/// the bolt's lateness. Such a join goes by the clock, and so holds no watermark back.
+pub fn check_waits(spec: &TopologySpec) -> Vec<Problem> {
+    let graph = Graph::new(spec);
+    let problem = |bolt: &Node<'_>| {
+        let lateness = bolt.timing()?.lateness;
+        let join = graph.ancestors(bolt).into_iter().find(|node| {
+            let kind = node.kind.as_deref().map(|kind| kind as &dyn Any);
+            let join = kind.and_then(|kind| kind.downcast_ref::<JoinOptions>());
+            let Some(JoinOptions { table: Some(table), time: None, within, .. }) = join else {
+                return false;
+            };
+            let table = graph.nodes.iter().find(|node| node.spec.id == *table);
+            table.is_some_and(|table| !graph.has_stored_input(table))
+                && (within.is_none() || lateness < *within)
+        })?;
+        let id = quote(&bolt.spec.id);
+        let join = quote(&join.spec.id);
+        Some(Problem::error(
+            Path::component(bolt.index),
+            format!("a tuple that waits in {join} for its table's row could be late for {id}"),
+            format!(
+                "give {join} a `time`, or a `within` and {id} a `lateness` that is at least as long"
+            ),
+        ))
+    };
+    graph.nodes.iter().filter_map(problem).collect()
 }
 
 /// Gives a component's own `event_time`, unless its watermark waits for that time anyway.

@@ -6,6 +6,7 @@ use storm_connectors::kind::{self, Emits, Timed};
 use storm_topology::problem::Path;
 use storm_topology::spec::{ComponentSpec, DEFAULT_STREAM, Input, TopologySpec};
 
+use super::types::reads_stored_input;
 use super::{kinds, outputs};
 
 /// A topology whose outputs have been filled in. It may have cycles.
@@ -47,6 +48,13 @@ impl<'a> Graph<'a> {
     pub fn subscribers(&self, of: &Node<'_>) -> impl Iterator<Item = (&Node<'a>, &'a Input)> {
         let inputs = self.nodes.iter().flat_map(|it| it.spec.inputs.iter().map(move |i| (it, i)));
         inputs.filter(|(_, input)| input.component == of.spec.id && input.stream == DEFAULT_STREAM)
+    }
+
+    /// Whether all that a component gets, or reads, is stored and ends.
+    pub fn has_stored_input(&self, of: &Node<'_>) -> bool {
+        let all = self.ancestors(of).into_iter().chain([&self.nodes[of.index]]);
+        let mut spouts = all.filter(|node| node.spec.inputs.is_empty());
+        spouts.all(|spout| spout.kind.iter().any(|kind| reads_stored_input(kind.as_ref())))
     }
 
     /// The components upstream of one, the nearest first.

@@ -120,7 +120,8 @@ impl Catalog for Builtins {
     fn fill_outputs(&self, spec: &mut TopologySpec) -> Vec<Problem> {
         let problems = outputs::fill(spec);
         event_time::fill(spec);
-        let problems = [problems, corrections::fill(spec), key_order::fill(spec)].concat();
+        let waits = event_time::check_waits(spec);
+        let problems = [problems, waits, corrections::fill(spec), key_order::fill(spec)].concat();
         if problems.is_empty() {
             types::fill_key_types(spec);
         }

@@ -410,3 +410,23 @@ fn a_shuffle_keeps_the_order_of_every_key_that_a_last_behind_it_goes_by() {
     assert_eq!(grouping(["a", "a.id"], ""), Grouping::Global);
     assert_eq!(grouping(["a", "a"], "time: a,"), Grouping::Shuffle);
 }
+
+#[test]
+fn a_window_must_allow_for_the_wait_of_a_tuple_for_a_live_tables_row() {
+    let behind = |join: &str, window: &str| {
+        load(&format!(
+            "{{ id: rows, kind: filter, input: in, with: {{ when: 'true' }} }}, \
+             {{ id: b, kind: join, input: [in, rows], with: {{ table: rows, by: a, {join} }} }}, \
+             {{ id: c, kind: window, input: b, with: {{ time: 1, size: 1m, aggregates: {{}}, {window} }} }}"
+        ))
+    };
+    for (join, window) in
+        [("", "lateness: 1h"), ("within: 1m", ""), ("within: 1m", "lateness: 59s")]
+    {
+        assert!(behind(join, window).unwrap_err().contains("could be late"), "{join} {window}");
+    }
+    assert_eq!(
+        [behind("within: 1m", "lateness: 1m").err(), behind("time: 1", "").err()],
+        [None, None]
+    );
+}

@@ -58,8 +58,7 @@ fn a_stored_table_is_read_whole_before_a_live_tuple_is_paired() {
     assert_eq!(story.send(0, json!(many)), NOTHING);
     story.running.checkpoint();
     story.running.roll_back();
-    let mut rows = story.send(1, json!([["k", 0, "new"], null]));
-    rows.extend(story.wait(200));
+    let rows = story.send(1, json!([["k", 0, "new"], null]));
     assert_eq!(rows, Vec::from_iter((0..300).map(|x| format!("[k,0,{x},0,new]"))));
     let later = story.send(0, json!([["k", 0, 1], ["j", 0, 2]]));
     assert_eq!(later, ["[k,0,1,0,new]", "[j,0,2,null,null]"]);

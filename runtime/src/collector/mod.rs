@@ -75,7 +75,8 @@ pub struct Collector {
     scratch: Vec<Root>,
 }
 
-/// Whether a bolt has had all that one of its sources will ever send.
+/// Whether a bolt that [follows its sources](crate::internal::follow_sources) has had all that one of them
+/// will ever send.
 #[inline]
 pub fn has_ended(source: &str, out: &Collector) -> bool {
     let components = &out.outbox.shared.plan.components;

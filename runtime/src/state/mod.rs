@@ -171,6 +171,8 @@ pub struct Keeps {
     pub(crate) mistakes: Vec<String>,
     /// Whether the end of input leaves event time where it is.
     pub(crate) timers_last: bool,
+    /// Whether the bolt is told which of its sources have ended.
+    pub(crate) follows_sources: bool,
     /// Whether the bolt's entries are output that waits for a commit.
     pub(crate) is_sink: bool,
 }
@@ -179,6 +181,12 @@ pub struct Keeps {
 /// makes no topology take checkpoints.
 pub fn keep_output(keeps: &mut Keeps) {
     keeps.is_sink = true;
+}
+
+/// Says that a bolt asks [`has_ended`](crate::internal::has_ended). It then gets a `flush` when one of its
+/// sources ends, before any later watermark is passed on.
+pub fn follow_sources(keeps: &mut Keeps) {
+    keeps.follows_sources = true;
 }
 
 impl Keeps {

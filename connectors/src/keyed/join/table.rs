@@ -12,7 +12,7 @@
 use std::time::Duration;
 
 use storm_runtime::internal::spill::{Pages, each_key};
-use storm_runtime::internal::{has_ended, spell_span};
+use storm_runtime::internal::{follow_sources, has_ended, spell_span};
 use storm_runtime::window::Late;
 use storm_runtime::{
     AsKey, Bolt, Collector, Context, Error, Keeps, Key, Result, Timer, Timestamp, Tuple, Value,
@@ -25,8 +25,6 @@ use super::{JoinOptions, JoinType, LEFT, RIGHT};
 
 /// How long a tuple waits for its row if the user has not said. It is then rejected.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
-/// How often a task with no input looks whether a stored table has ended.
-const LOOK_EVERY: Duration = Duration::from_millis(200);
 
 /// How far a table with no event time has come.
 #[derive(Clone, Copy, PartialEq)]
@@ -352,7 +350,7 @@ fn repeated() -> Error {
 impl Bolt for TableJoin {
     fn declare(keeps: &mut Keeps) {
         WAITING.declare(keeps);
-        keeps.lasting_timers();
+        follow_sources(keeps.lasting_timers());
     }
 
     fn open(&mut self, context: &Context) -> Result<()> {
@@ -360,8 +358,6 @@ impl Bolt for TableJoin {
         self.output = Output::new(self.inputs.width());
         if self.is_timed() {
             self.late = Late::new(context);
-        } else if self.options.has_stored_table {
-            context.tick_every(LOOK_EVERY);
         }
         Ok(())
     }
@@ -394,7 +390,7 @@ impl Bolt for TableJoin {
         }
     }
 
-    fn tick(&mut self, out: &mut Collector) -> Result<()> {
+    fn flush(&mut self, out: &mut Collector) -> Result<()> {
         self.follow_table(out)
     }
 

@@ -236,11 +236,11 @@ impl Inbox {
 
     /// Keeps watermarks from waking the executor until each of these senders has sent one. With many
     /// senders, it would otherwise wake for each.
-    pub fn await_watermarks(&self, senders: &[ExecutorId]) {
+    pub fn await_watermarks(&self, senders: impl IntoIterator<Item = ExecutorId>) {
         let queues = &mut *self.queues.lock();
         queues.awaited.clear();
         if queues.data.is_empty() {
-            queues.awaited.extend_from_slice(senders);
+            queues.awaited.extend(senders);
         }
     }
 
@@ -434,10 +434,10 @@ mod tests {
             inbox.offers(Interest { data: true, ..Interest::default() })
         };
         let watermark = || ChannelMessage::Watermark(Marks::default());
-        inbox.await_watermarks(&[ExecutorId(0), ExecutorId(1)]);
+        inbox.await_watermarks([ExecutorId(0), ExecutorId(1)]);
         assert_eq!([2, 0, 0, 1].map(|from| wakes(from, watermark())), [false, false, false, true]);
         inbox.clear();
-        inbox.await_watermarks(&[ExecutorId(0)]);
+        inbox.await_watermarks([ExecutorId(0)]);
         assert!(!wakes(1, watermark()) && wakes(2, ChannelMessage::Barrier(1)));
     }
 

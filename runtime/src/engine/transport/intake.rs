@@ -125,8 +125,11 @@ impl Intake {
                 arrived.saturating_sub(Duration::from_millis(batch.waited_ms.into()));
             let cursor = Cursor { from, session, waiting_since, batch, ..Cursor::default() };
             self.current.insert(cursor).pass_markers();
-        } else if self.senders.len() > 1 && !self.senders.laggards().is_empty() {
-            inbox.await_watermarks(self.senders.laggards());
+        } else if let Some(slowest) = self.senders.slowest.1.filter(|_| self.senders.len() > 1) {
+            // The executor reports which component holds it back, so it wakes once that has moved on.
+            let component = |id: ExecutorId| self.shared.plan.executors[id.index()].component;
+            let laggards = self.senders.laggards().iter().copied();
+            inbox.await_watermarks(laggards.filter(|id| component(*id) == component(slowest)));
         }
     }
 
@@ -161,10 +164,11 @@ impl Intake {
         if self.current.is_some() { EndOfInput::Open } else { self.senders.end() }
     }
 
-    /// Keeps a list up to date of the components, by index, whose input is used up for good.
+    /// Keeps a list up to date of the components, by index, whose input is used up for good. Returns
+    /// whether there may be a new one.
     #[inline]
-    pub fn list_ended_sources(&mut self, ended: &mut Vec<usize>) {
-        let Some(senders) = self.senders.take_changed_ends() else { return };
+    pub fn list_ended_sources(&mut self, ended: &mut Vec<usize>) -> bool {
+        let Some(senders) = self.senders.take_changed_ends() else { return false };
         let executors = &self.shared.plan.executors;
         let mut sources = BTreeMap::new();
         for (id, end) in senders {
@@ -173,6 +177,7 @@ impl Intake {
         }
         ended.clear();
         ended.extend(sources.into_iter().filter(|(_, has_ended)| *has_ended).map(|(it, _)| it));
+        !ended.is_empty()
     }
 
     pub fn has_feedback(&self) -> bool {

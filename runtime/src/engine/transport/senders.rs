@@ -161,7 +161,8 @@ impl Senders {
             self.are_ends_taken &= sender.end == earlier_end;
             let is_watermark = matches!(delivery.message, ChannelMessage::Watermark(_));
             self.laggards.retain(|laggard| *laggard != delivery.from);
-            self.are_marks_stale |= !is_watermark || self.laggards.is_empty();
+            self.are_marks_stale |=
+                !is_watermark || self.laggards.is_empty() || self.slowest.1 == Some(delivery.from);
             if is_batch {
                 return Some(delivery);
             }

@@ -6,6 +6,7 @@ use storm_topology::metrics::HeldBy;
 
 use super::BoltExecutor;
 use super::failures::Failure;
+use super::task::Task;
 use crate::collector::call::Clocks;
 use crate::engine::clock::Deadline;
 use crate::engine::executor::ExecutorInit;
@@ -24,6 +25,8 @@ pub(super) struct TimeState {
     passes_time: bool,
     /// Whether the end of input leaves event time where it is.
     timers_last: bool,
+    /// Whether the bolt is told which of its sources have ended.
+    follows_sources: bool,
     /// For each input, the field with the time that the bolt's own event time follows from.
     old_times_at: Vec<Option<usize>>,
     progress: Progress,
@@ -62,6 +65,7 @@ impl TimeState {
             passes_time: component.timing.has_watermarks()
                 && (!outbox.channels.is_empty() || component.timing.follows_origins()),
             timers_last: init.keeps().is_some_and(|keeps| keeps.timers_last),
+            follows_sources: init.keeps().is_some_and(|keeps| keeps.follows_sources),
             old_times_at: component.inputs.iter().map(old_time_at).collect(),
             progress: Progress::default(),
         }
@@ -91,7 +95,10 @@ impl BoltExecutor {
         let has_input = self.intake.current.is_some();
         let input_has_ended = self.intake.end() == EndOfInput::Exhausted;
         let is_over = input_has_ended && !self.time.timers_last;
-        self.intake.list_ended_sources(&mut self.out.ended_sources);
+        if self.time.follows_sources && self.intake.list_ended_sources(&mut self.out.ended_sources)
+        {
+            self.tasks.iter_mut().for_each(Task::got_timer);
+        }
         let wall = self.out.wall_time().max(self.shared.clock.wall());
         self.out.set_clocks(Clocks {
             watermark: if is_over { Some(Timestamp::LAST) } else { self.time.progress.seen },
