@@ -119,6 +119,13 @@ impl Finder {
         for index in 0..self.fields.len() {
             found.push(self.find(&(0..self.own_members), self.fields[index], text).ok()?);
         }
+        // What a path finds in an object with a broken key depends on that key, which a hole would hide.
+        let is_broken = |(member, inner): &(usize, Option<_>)| {
+            inner.is_none() && self.members[*member].value(text).starts_with('{')
+        };
+        if self.entered.iter().any(is_broken) {
+            return None;
+        }
         // Only the objects that a path leads through have their keys in the shape.
         let is_entered =
             |member: usize| self.entered.iter().any(|it| it.0 == member && it.1.is_some());

@@ -348,7 +348,7 @@ fn texts_and_times_are_written_as_by_serde_json() {
 
 /// Lines that mostly have one form, of which some are damaged or stand out in another way.
 fn any_file(rng: &mut Rng, format: FileFormat) -> String {
-    const JSON: [&str; 8] = [
+    const JSON: [&str; 10] = [
         r#"{"n":17,"user":{"id":"u1","x":[1,{}]},"amount":12.50,"at":"2026-03-25T10:00:00Z"}"#,
         r#"{"n":"é\n","user":{"id":5,"x":[]},"amount":"1.5","at":"2026-03-25 10:00:00"}"#,
         r#"{"n":null,"user":null,"amount":-1e3,"at":1774440000}"#,
@@ -357,6 +357,8 @@ fn any_file(rng: &mut Rng, format: FileFormat) -> String {
         r#"{"n":1,"n":2,"user":{"id":1},"amount":1,"at":null}"#,
         r#"{"n": {"a": 1}, "user.id": 2, "AMOUNT": 3}"#,
         r#"{"n":1}{"n":2}"#,
+        r#"{"n":1,"user":{"id":1,"\ud800":2},"amount":1,"at":null}"#,
+        r#"{"n":1,"user":{"\ud800":2},"amount":1,"at":null}"#,
     ];
     const CSV: [&str; 12] = [
         "17,u1,x,12.50,2026-03-25T10:00:00.000Z",

@@ -289,7 +289,7 @@ impl Batch {
         let mut uncopied = 0..0;
         for &slot in slots {
             let mut start = slot.low as usize;
-            if slot.tag == u32::from(tag::STRING) || slot.tag == u32::from(tag::DECIMAL) {
+            if slot.is_in_text() {
                 if start != uncopied.end {
                     if !uncopied.is_empty() {
                         self.text.push_str(&source[uncopied.clone()]);
@@ -299,7 +299,7 @@ impl Batch {
                 uncopied.end = slot.range().end;
                 start += self.text.len();
                 start -= uncopied.start;
-            } else if slot.tag == u32::from(tag::BYTES) || slot.tag == u32::from(tag::LIST) {
+            } else if slot.is_in_bytes() {
                 start = self.bytes.len();
                 self.bytes.extend_from_slice(&from.bytes[slot.range()]);
             }
@@ -407,6 +407,16 @@ fn halves(word: u64) -> [u32; 2] {
 }
 
 impl Slot {
+    #[inline]
+    fn is_in_text(&self) -> bool {
+        self.tag == u32::from(tag::STRING) || self.tag == u32::from(tag::DECIMAL)
+    }
+
+    #[inline]
+    fn is_in_bytes(&self) -> bool {
+        self.tag == u32::from(tag::BYTES) || self.tag == u32::from(tag::LIST)
+    }
+
     #[inline]
     fn as_word(&self) -> u64 {
         u64::from(self.low) | u64::from(self.high) << 32
