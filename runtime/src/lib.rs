@@ -129,7 +129,7 @@ pub mod internal {
         batching_bolt, bounded, keeps_of, overwrites, skips_backlog, state_traits_of, with_spec,
     };
     pub use crate::collector::has_ended;
-    pub use crate::context::{can_resume, is_local_run};
+    pub use crate::context::{can_resume, commits_are_final, is_local_run};
     pub use crate::engine::arrival_order::{ArrivalOrder, arrival_order, needs_order};
     pub use crate::engine::transport::bulletins::{post_bulletin, read_bulletin, remote_tasks};
     pub use crate::host::{HostLaunch, HostSite, add_hosted};
@@ -140,6 +140,7 @@ pub mod internal {
     pub use crate::state::follow_sources;
     pub use crate::state::{keep_output, precedes_stop, put_blob};
     pub use crate::testing::topology::reports;
+    pub use crate::tuple::value_at;
     pub use crate::value::encoding::{read_value, write_value};
     pub use crate::value::path::FieldPath;
     pub use crate::value::{decimal_ref, rule};

@@ -46,7 +46,7 @@ impl<'a> Row<'a> {
         (0..self.fields.len()).map(move |at| self.value(at).unwrap_or(ValueRef::Null))
     }
 
-    #[inline]
+    #[inline(always)]
     fn value(self, at: usize) -> Option<ValueRef<'a>> {
         match self.values {
             Cells::Lent(values) => values.get(at).copied(),

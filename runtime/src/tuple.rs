@@ -210,6 +210,12 @@ impl<V: Values> PartialEq<V> for OwnedTuple {
     }
 }
 
+/// The value at a position. It is less code than [`Tuple::get`], which also words errors.
+#[inline(always)]
+pub fn value_at<'a>(tuple: &Tuple<'a>, at: usize) -> Option<ValueRef<'a>> {
+    Some(tuple.batch.value(tuple.slots.get(at)?))
+}
+
 pub(crate) fn record(fields: &[String], values: Vec<Value>) -> Value {
     Value::Map(fields.iter().cloned().zip(values).collect())
 }

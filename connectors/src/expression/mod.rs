@@ -25,7 +25,7 @@ use cel::common::value::{CowVal, Val};
 use cel::context::VariableResolver;
 use cel::{Context, ExecutionError, IdedExpr};
 use regex::Regex;
-use storm_runtime::internal::rule;
+use storm_runtime::internal::{rule, value_at};
 use storm_runtime::{Error, Result, Timestamp, ToValue, Tuple, Value, ValueRef};
 
 use self::compiled::Program;
@@ -137,7 +137,11 @@ impl Expression {
     /// Evaluates the expression for a tuple. An error rejects the tuple.
     #[inline]
     pub fn value<'a>(&'a mut self, input: &Tuple<'a>) -> Result<ValueRef<'a>> {
-        if let Some(value) = self.program.value(|at| input.get(at).ok(), self.used) {
+        if let Some(value) = self.program.value(
+            #[inline(always)]
+            |at| value_at(input, at),
+            self.used,
+        ) {
             return Ok(value);
         }
         let values: Vec<_> = input.values().collect();
@@ -148,7 +152,10 @@ impl Expression {
 
     #[inline]
     pub fn holds(&mut self, input: &Tuple<'_>) -> Result<bool> {
-        if let Some(holds) = self.program.holds(|at| input.get(at).ok()) {
+        if let Some(holds) = self.program.holds(
+            #[inline(always)]
+            |at| value_at(input, at),
+        ) {
             return Ok(holds);
         }
         let value = self.value(input)?;

@@ -66,10 +66,10 @@ fn days(year: u32, month: u32, day: u32) -> Option<u32> {
     }
     let leap_days_through = |year: u32| year / 4 - year / 100 + year / 400;
     let is_leap = year.is_multiple_of(4) && (!year.is_multiple_of(100) || year.is_multiple_of(400));
-    let before = |month: u32| BEFORE[month as usize - 1] + u32::from(is_leap && month > 2);
+    let before = BEFORE[month as usize - 1] + u32::from(is_leap && month > 2);
+    let through = BEFORE[month as usize] + u32::from(is_leap && month > 1);
     let years = (year - 1970) * 365 + leap_days_through(year - 1) - leap_days_through(1969);
-    let length = before(month + 1) - before(month);
-    (1..=length).contains(&day).then(|| years + before(month) + day - 1)
+    (1..=through - before).contains(&day).then_some(years + before + day - 1)
 }
 
 #[inline(always)]

@@ -5,6 +5,9 @@ use super::{DecimalRef, ValueRef};
 /// Any number of this many digits fits.
 const MAX_DIGITS: usize = 38;
 
+/// Any number of this many digits fits 64 bits.
+const SHORT_DIGITS: usize = 19;
+
 /// No two decimals of at most this many digits have the same nearest float.
 const FLOAT_DIGITS: u32 = 15;
 
@@ -19,13 +22,28 @@ pub struct Fixed {
 
 impl Fixed {
     /// Reads a decimal, if it fits and has no exponent.
-    #[inline]
+    #[inline(always)]
     pub fn of(decimal: DecimalRef<'_>) -> Option<Self> {
-        Self::parse(&decimal.text())
+        let short = decimal.borrowed_text().and_then(Self::parse_short);
+        short.or_else(|| Self::parse(&decimal.text()))
+    }
+
+    /// Reads a decimal that has no sign and fits 64 bits, which is faster than 128.
+    #[inline(always)]
+    fn parse_short(text: &str) -> Option<Self> {
+        let mut digits = 0u64;
+        let mut scale = 0;
+        for (at, byte) in Some(text).filter(|it| it.len() <= SHORT_DIGITS)?.bytes().enumerate() {
+            match byte {
+                b'0'..=b'9' => digits = digits * 10 + u64::from(byte - b'0'),
+                b'.' => scale = text.len() - at - 1,
+                _ => return None,
+            }
+        }
+        Some(Self { digits: digits.into(), scale: scale as u32 })
     }
 
     /// Reads digits, which may have a sign and a point.
-    #[inline]
     pub fn parse(text: &str) -> Option<Self> {
         let (is_negative, unsigned) = match text.as_bytes() {
             [b'-', rest @ ..] => (true, rest),

@@ -86,8 +86,18 @@ pub fn boolean(value: ValueRef<'_>) -> Option<bool> {
 }
 
 /// The number that a value stands for, or why it is none.
-#[inline]
+#[inline(always)]
 pub fn number(value: ValueRef<'_>) -> Result<(Exact, Form), String> {
+    match value {
+        ValueRef::Int(value) => Ok((Exact::Small(value.into(), 0), Form::Int)),
+        ValueRef::Decimal(value) if let Some(Fixed { digits, scale }) = Fixed::of(value) => {
+            Ok((Exact::Small(digits, scale), Form::Decimal))
+        }
+        _ => any_number(value),
+    }
+}
+
+fn any_number(value: ValueRef<'_>) -> Result<(Exact, Form), String> {
     Exact::of(value).ok_or_else(|| match Meaning::of(value) {
         Meaning::Missing => "a missing value is no number".into(),
         Meaning::Unclear => unclear(value),

@@ -35,6 +35,13 @@ pub fn arithmetic<'a>(
         (Int(_) | Float(_) | Decimal(_), Int(_) | Float(_) | Decimal(_)) => {
             calculate(operator, left, right)
         }
+        // A table's cells are text, so this is how an amount meets a quantity there.
+        (amount @ Decimal(_), Text(count)) | (Text(count), amount @ Decimal(_))
+            if operator == Operator::Multiply
+                && let Ok(count) = count.parse::<i32>() =>
+        {
+            calculate(operator, amount, &Int(count.into()))
+        }
         _ => with_conversions(operator, *left, *right, hints, room),
     }
 }
@@ -184,12 +191,14 @@ impl Comparison {
     }
 
     /// Whether another text can equal `text` only by having the same characters. Beside declared
-    /// text that is so, unless both spell an instant.
+    /// text that is so unless both spell an instant, and beside a word it always is.
     #[inline]
     fn goes_by_characters(&self, text: &str) -> bool {
+        let first = text.as_bytes().first();
+        let is_declared = self.hints.left_is_text || self.hints.right_is_text;
         self.is_equality
-            && (self.hints.left_is_text || self.hints.right_is_text)
-            && !text.as_bytes().first().is_some_and(u8::is_ascii_digit)
+            && (first.is_some_and(u8::is_ascii_alphabetic)
+                || (is_declared && !first.is_some_and(u8::is_ascii_digit)))
     }
 
     fn apply_to_any<'a>(

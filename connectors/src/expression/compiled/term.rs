@@ -21,6 +21,8 @@ const MAX_RESULT_DEPTH: usize = 32;
 
 /// The value of a part of an expression.
 #[derive(Debug, Clone, Copy)]
+// As with `ValueRef`, a narrow tag would make each move stall.
+#[repr(u64)]
 pub enum Term<'a> {
     Null,
     Bool(bool),
