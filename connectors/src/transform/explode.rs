@@ -45,9 +45,10 @@ pub struct ExplodeOptions {
     /// The input's fields to pass on, in order. All but `field` by default.
     #[serde(default)]
     pub keep: Option<Vec<String>>,
-    /// What becomes of a tuple whose list is empty or null.
+    /// What becomes of a tuple whose list is empty or null. By default an empty list gives no tuple,
+    /// and null is an error.
     #[serde(default)]
-    pub empty: Unmatched,
+    pub empty: Option<Unmatched>,
 }
 
 impl ExplodeOptions {
@@ -182,7 +183,8 @@ impl Bolt for Explode {
             out.emit(Borrowed(&values[..width]));
             count += 1;
         }
-        match empty {
+        let usual = if list.is_missing() { Unmatched::Error } else { Unmatched::Drop };
+        match empty.unwrap_or(usual) {
             Unmatched::Keep if count == 0 => out.emit(Borrowed(&values[..width])),
             Unmatched::Error if count == 0 => {
                 return Err(Error::reject(format_args!(

@@ -57,7 +57,7 @@ fn explode(options: serde_json::Value, outputs: &[&str]) -> (Vec<String>, Vec<St
 fn explode_emits_each_item_and_accounts_for_every_other_tuple() {
     let (items, errors) = explode(json!({ "field": "items", "as": "item" }), &["id", "item"]);
     assert_eq!(items, ["[1,[2]]", "[1,null]", r#"[1,{"sku":"a","tags":["x"]}]"#]);
-    let causes = ["has no items", "has no items", "fromJson", "not a list"];
+    let causes = ["has no items", "fromJson", "not a list"];
     assert_eq!(errors.len(), causes.len(), "{errors:#?}");
     assert!(errors.iter().zip(causes).all(|(error, cause)| error.contains(cause)), "{errors:#?}");
 
