@@ -35,6 +35,8 @@ const MIN_RATE: u64 = 512 << 10;
 const MAX_TIMEOUT: Duration = Duration::from_secs(240);
 /// How many objects are written or deleted at a time.
 const CONCURRENCY: usize = 8;
+/// An object of this size is written with no other beside it.
+const LARGE_UPLOAD_BYTES: usize = 8 << 20;
 
 /// How to reach the store of an `s3://` path. What is not given here is taken from the worker's
 /// `AWS_*` variables.
@@ -184,7 +186,25 @@ impl Bucket {
     }
 
     /// Writes the objects, and calls `done` with the index of each that is written with its receipt.
+    /// Small ones go several at a time and large ones alone, and each turn has a deadline of its own.
     pub fn put(&self, all: &[Upload<'_>], mut done: impl FnMut(usize)) -> Result<(), ServiceError> {
+        let is_small = |upload: &&Upload<'_>| {
+            upload.content.iter().map(|chunk| chunk.len()).sum::<usize>() < LARGE_UPLOAD_BYTES
+        };
+        let mut first = 0;
+        while first < all.len() {
+            let count = all[first..].iter().take(CONCURRENCY).take_while(is_small).count().max(1);
+            self.put_together(&all[first..first + count], |index| done(first + index))?;
+            first += count;
+        }
+        Ok(())
+    }
+
+    fn put_together(
+        &self,
+        all: &[Upload<'_>],
+        mut done: impl FnMut(usize),
+    ) -> Result<(), ServiceError> {
         let bytes = all.iter().flat_map(|it| it.content).map(|chunk| chunk.len() as u64).sum();
         let put = async |(index, upload): (usize, &Upload<'_>)| {
             let content = upload.content.iter().cloned().map(Bytes::from_owner).collect();

@@ -12,7 +12,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use storm_topology::layout::TaskId;
-use storm_topology::spec::{ComponentSpec, Corrections, Grouping, Guarantee, Input};
+use storm_topology::spec::{ComponentSpec, Corrections, Grouping, Guarantee, Input, Role};
 
 use crate::engine::plan::{Component, ExecutorId, Plan};
 use crate::engine::watch::monitor::Monitor;
@@ -317,6 +317,16 @@ pub fn is_local_run(context: &Context) -> bool {
 /// Whether a later run may go on from this one's checkpoints.
 pub fn can_resume(context: &Context) -> bool {
     context.plan().site.resumable
+}
+
+/// Whether a commit has a source give up records that no later run could get from a checkpoint.
+pub fn commits_are_final(context: &Context) -> bool {
+    let plan = context.plan();
+    let mut spouts = plan.components.iter().map(|it| &it.spec).filter(|it| it.role == Role::Spout);
+    !plan.site.resumable
+        && spouts.any(|spout| {
+            !spout.state.rereads && spout.builtin.as_ref().is_none_or(|it| it.kind != "file")
+        })
 }
 
 /// One spout or bolt of the topology.

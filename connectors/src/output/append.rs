@@ -109,12 +109,25 @@ impl Appender {
     }
 
     fn write_locked(&mut self, lines: &[u8]) -> io::Result<()> {
+        self.refuse_open_row()?;
         self.end_last_line()?;
         let length = self.file.metadata()?.len();
         self.file.write_all(lines).inspect_err(|_| {
             // If this fails too, the next append mends the last line and repeats the others.
             let _ = self.file.set_len(length);
         })
+    }
+
+    /// Half a row of a table looks like a whole one, so only its user can say what to do with it.
+    fn refuse_open_row(&self) -> io::Result<()> {
+        let length = self.file.metadata()?.len();
+        if self.header.is_empty() || self.last_line_start(length)? == length {
+            return Ok(());
+        }
+        Err(io::Error::new(
+            io::ErrorKind::InvalidData,
+            "its last row has no line break, and may be half written: end that line, or remove it",
+        ))
     }
 
     /// Removes an unfinished JSON object from the end. Any other text is someone else's, and is
@@ -188,6 +201,15 @@ mod tests {
             after_appending_to(format!("{{\"a\":\"{}", "x".repeat(9000)).as_bytes()),
             "{}\n"
         );
+    }
+
+    #[test]
+    fn nothing_is_added_to_a_table_whose_last_row_may_be_torn() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut appender = Appender::open(file.path(), "id,cents\n").unwrap();
+        fs::write(file.path(), "id,cents\n7,12").unwrap();
+        assert!(appender.append(b"7,1250\n").unwrap_err().to_string().contains("half written"));
+        assert_eq!(fs::read_to_string(file.path()).unwrap(), "id,cents\n7,12");
     }
 
     #[test]

@@ -98,7 +98,7 @@ impl Csv {
         }
     }
 
-    /// A spreadsheet may part cells by another mark than the delimiter, and a reader may trim them.
+    /// A reader may guess another delimiter, or trim cells.
     /// Quotes also tell empty text from null.
     #[inline]
     fn needs_quotes(&self, cell: &[u8]) -> bool {

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
-use storm_runtime::internal::{precedes_stop, put_blob};
+use storm_runtime::internal::{commits_are_final, precedes_stop, put_blob};
 use storm_runtime::{Bolt, Collector, Context, Entries, Error, Result, Tuple, Value};
 
 use super::destination::{Destination, Part};
@@ -374,7 +374,8 @@ impl Bolt for PartFiles {
 
     fn snapshot(&mut self, entries: &mut Entries, out: &mut Collector) -> Result<()> {
         let now = self.context.now();
-        let age = if precedes_stop(entries) { Duration::ZERO } else { self.roll.age };
+        let must_publish = precedes_stop(entries) || commits_are_final(&self.context);
+        let age = if must_publish { Duration::ZERO } else { self.roll.age };
         self.seal(|part| now >= part.opened_at + age)?;
         self.checkpoint = entries.checkpoint();
         self.snapshot = Snapshot::Taken { at: now };
