@@ -1,6 +1,7 @@
 //! An executor between two steps, and what it waits for.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use storm_topology::metrics::ExecutorState;
 
@@ -48,6 +49,13 @@ impl SteppedExecutor {
     /// Whether it has something to do, its deadline aside.
     pub fn has_work(&self) -> bool {
         self.interest.is_none_or(|interest| self.handle().inbox.offers(interest))
+    }
+
+    /// Makes a hosted executor due, since only a step shows whether its twin's socket has woken it.
+    pub fn wake(&mut self) {
+        if self.interest.is_some_and(|it| it.twin_readable || it.twin_writable) {
+            self.deadline = Deadline(Some(Duration::ZERO));
+        }
     }
 
     pub fn close(&mut self) {

@@ -158,6 +158,7 @@ impl Chain {
         self.begin_turn(self.current.get());
         let limit = deadline.0.map(|at| at.saturating_sub(self.turn_began.get()));
         Inbox::wait_for_any(&inboxes, limit);
+        self.executors.iter().skip(first).for_each(|executor| executor.borrow_mut().wake());
         self.turn_began.set(self.shared.clock.now());
     }
 }
