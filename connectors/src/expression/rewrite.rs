@@ -293,7 +293,11 @@ impl Rewriter<'_> {
 
     fn field(&self, name: &str, node: &mut IdedExpr) -> Result<Known, Refusal> {
         let index = self.fields.iter().position(|field| field == name).ok_or_else(|| {
-            let fix = format!("use one of {}, and put text in quotes", self.fields.join(", "));
+            let has_dots = |field: &&String| field.starts_with(&format!("{name}."));
+            let fix = match self.fields.iter().find(has_dots) {
+                Some(field) => format!("read a field whose name has a dot as `field({field:?})`"),
+                None => format!("use one of {}, and put text in quotes", self.fields.join(", ")),
+            };
             (format!("it reads unknown field `{name}`"), fix)
         })?;
         node.expr = Expr::Ident(format!("{FIELD}{index}"));

@@ -310,6 +310,15 @@ impl FileSinkOptions {
             let fix = format!("set `format: {format}`, or remove it");
             return Err(OptionError::at(option, "it is for another format", fix));
         }
+        let is_gzip = self.compression == Some(Compression::Gzip);
+        let fix = match self.path.extension().and_then(|it| it.to_str()) {
+            Some("parquet") if !is_parquet => Some("set `format: parquet`, or rename it"),
+            Some("gz") if is_csv && !is_gzip => Some("set `compression: gzip`, or rename it"),
+            _ => None,
+        };
+        if let Some(fix) = fix {
+            return Err(OptionError::at("path", "its ending belongs to another format", fix));
+        }
         if !is_parquet
             && !matches!(self.compression, None | Some(Compression::None | Compression::Gzip))
         {

@@ -471,6 +471,17 @@ fn random_texts_read_alike_however_they_are_cut_and_wherever_they_resume() {
 }
 
 #[test]
+fn a_row_with_an_id_and_a_time_is_a_record_whatever_its_label() {
+    let rows = "id,k,at,x,y\n7,a,2026-10-24,1,5\n8,Total,2026-10-25,1,\n";
+    check("k", json!({}), rows, &["a", "Total"]);
+}
+
+#[test]
+fn an_empty_value_in_quotes_is_a_record_of_a_lone_column() {
+    check("k", json!({}), "k\na\n\"\"\n\nb\n", &["a", "", "b"]);
+}
+
+#[test]
 fn a_row_that_sums_those_above_and_says_so_is_no_record() {
     let report =
         "r,name,x\nEast,a,5\nEast,b,7\nEast Total,,12\nWest,c,1\nWest Total,,1\nGrand Total,,13\n";

@@ -161,7 +161,10 @@ impl Table {
         let mut cells = Cells::new();
         let outcome = self.dialect.split_into(row, &mut cells);
         let cells = cells.as_slice();
-        if outcome.is_ok() && (self.is_header(cells) || cells.iter().all(|cell| cell.is_empty())) {
+        // Writers put the empty value of a lone column in quotes, to tell it from a blank line.
+        let is_empty = cells.iter().all(|cell| cell.is_empty());
+        let is_blank = is_empty && !(self.is_single() && row == "\"\"");
+        if outcome.is_ok() && (self.is_header(cells) || is_blank) {
             return Ok(false);
         }
         if let Some(rival) = self.rival(row) {

@@ -72,7 +72,11 @@ impl Sums {
             .all(|column| column.cell.unwrap_or_default() == 0.0 || column.is_total());
         // One record alone may well have the same amount as the next.
         let has_several = self.records > 1;
+        // A row of totals may be numbered or dated, but only a record is both.
+        let has_id = row.starts_with(|it: char| it.is_ascii_digit());
+        let has_time = self.columns[1..].iter().any(|column| column.cell.is_some_and(f64::is_nan));
         match totals::label(table, row) {
+            Some(_) if has_id && has_time => Likeness::Unlike,
             Some(Label::Plain) if has_gap || (has_several && has_only_sums) => Likeness::Anywhere,
             Some(Label::LikeName) if has_gap && has_several => Likeness::Anywhere,
             None if is_bare && has_several => Likeness::OnlyIfLast,

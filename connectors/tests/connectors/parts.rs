@@ -251,6 +251,8 @@ fn options_that_cannot_work_together_are_refused() {
     for (options, expected) in [
         (json!({ "path": "a", "mode": "append", "roll": {} }), "written whole"),
         (json!({ "path": "a", "compression": "snappy" }), "is for Parquet"),
+        (json!({ "path": "a.parquet" }), "`format: parquet`"),
+        (json!({ "path": "a.csv.gz", "format": "csv" }), "`compression: gzip`"),
         (json!({ "path": "a", "delimiter": ";" }), "`format: csv`"),
         (json!({ "path": "a", "roll": { "size": "1GB" } }), "512MiB"),
         (json!({ "path": "{a}/../b" }), "cannot follow"),

@@ -71,7 +71,13 @@ fn with_bytes<T>(
 }
 
 pub fn hash<'b, 'v>(hash: Hash, args: Args<'b, 'v>) -> Outcome<'b, 'v> {
-    made(with_bytes("hash", &args, |bytes| hash.digest(bytes, |digest| hex::encode(digest)))?)
+    let name = match hash {
+        Hash::Md5 => "md5",
+        Hash::Sha1 => "sha1",
+        Hash::Sha256 => "sha256",
+        Hash::Sha512 => "sha512",
+    };
+    made(with_bytes(name, &args, |bytes| hash.digest(bytes, |digest| hex::encode(digest)))?)
 }
 
 pub fn base64_encode<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
