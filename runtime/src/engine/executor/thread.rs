@@ -133,7 +133,9 @@ impl Chain {
             {
                 state = executor.step();
             }
-            executor.handle().monitor.begin_wait(state);
+            if executor.interest.is_some() {
+                executor.handle().monitor.begin_wait(state);
+            }
         }
         has_worked
     }
